@@ -1,0 +1,18 @@
+"""What lets one coroutine serve both protocols: promises, thread pools and runners."""
+
+from webhook_guard.concurrency.promises import Promise
+from webhook_guard.concurrency.runners import BLOCKING, LoopRunner, Runner, drive, is_async, shared_loop
+from webhook_guard.concurrency.threads import PerProcess, ThreadPool, start_thread
+
+__all__ = [
+    "BLOCKING",
+    "LoopRunner",
+    "PerProcess",
+    "Promise",
+    "Runner",
+    "ThreadPool",
+    "drive",
+    "is_async",
+    "shared_loop",
+    "start_thread",
+]

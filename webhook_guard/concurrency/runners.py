@@ -1,0 +1,148 @@
+"""The two ways to wait. Shared logic is a coroutine that awaits only its runner.
+
+Under ASGI the runner suspends it on the event loop. Under WSGI the runner blocks, so the coroutine never suspends and
+`drive` runs it to the end with no loop at all.
+"""
+
+import asyncio
+import inspect
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from threading import Lock
+from typing import Any, TypeVar
+
+from webhook_guard.concurrency.promises import Promise
+from webhook_guard.concurrency.threads import PerProcess, ThreadPool, start_thread
+
+T = TypeVar("T")
+
+# For our own blocking work and for lookups and hooks. Handlers have other pools, so they cannot starve it.
+_CHORES = ThreadPool(32, "chore")
+
+
+class Runner(ABC):
+    @abstractmethod
+    async def wait(self, promise: Promise[T]) -> T: ...
+
+    @abstractmethod
+    def start(self, function: Callable[..., T], *args: Any, pool: ThreadPool = _CHORES) -> Promise[T]:
+        """Start a blocking function where it cannot stall an event loop."""
+
+    @abstractmethod
+    def on_loop(self, awaitable: Awaitable[T]) -> Awaitable[T]:
+        """Run something that needs an event loop."""
+
+    async def block(self, function: Callable[..., T], *args: Any) -> T:
+        return await self.wait(self.start(function, *args))
+
+    async def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a user's function, `def` or `async def`."""
+        result = function(*args) if is_async(function) else await self.block(function, *args)
+        return await self.on_loop(result) if inspect.isawaitable(result) else result
+
+
+class LoopRunner(Runner):
+    """Results that arrive while the loop is busy share one wake-up."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self._arrived: deque[asyncio.Future[None]] = deque()
+        self._waking = False
+
+    async def wait(self, promise: Promise[T]) -> T:
+        if not promise.done:
+            future = self.loop.create_future()
+            promise.then(partial(self._arrive, future))
+            await future
+        return promise.result()
+
+    def start(self, function: Callable[..., T], *args: Any, pool: ThreadPool = _CHORES) -> Promise[T]:
+        return pool.submit(function, *args)
+
+    def on_loop(self, awaitable: Awaitable[T]) -> Awaitable[T]:
+        return awaitable
+
+    def _arrive(self, future: asyncio.Future[None]) -> None:
+        self._arrived.append(future)
+        if not self._waking:
+            self._waking = True
+            with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+                self.loop.call_soon_threadsafe(self._deliver)
+
+    def _deliver(self) -> None:
+        self._waking = False
+        while self._arrived:
+            future = self._arrived.popleft()
+            if not future.done():
+                future.set_result(None)
+
+
+class _BlockingRunner(Runner):
+    async def wait(self, promise: Promise[T]) -> T:
+        return promise.result()
+
+    def start(self, function: Callable[..., T], *args: Any, pool: ThreadPool = _CHORES) -> Promise[T]:
+        promise: Promise[T] = Promise()
+        try:
+            promise.keep(function(*args))
+        except Exception as error:
+            promise.fail(error)
+        return promise
+
+    async def on_loop(self, awaitable: Awaitable[T]) -> T:
+        promise: Promise[T] = Promise()
+
+        async def run() -> None:
+            try:
+                promise.keep(await awaitable)
+            except BaseException as error:  # The waiting thread raises it; SystemExit here would end the loop.
+                promise.fail(error)
+
+        running = asyncio.run_coroutine_threadsafe(run(), shared_loop())
+        try:
+            return promise.result()
+        finally:
+            if not promise.done:
+                running.cancel()
+
+
+BLOCKING: Runner = _BlockingRunner()
+
+
+class _LoopThread:
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def loop(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                start_thread(self._loop.run_forever, "loop")
+            return self._loop
+
+
+_loop_thread = PerProcess(_LoopThread)
+
+
+def shared_loop() -> asyncio.AbstractEventLoop:
+    """The one loop for a process that has none of its own, so that async clients survive between calls."""
+    return _loop_thread().loop()
+
+
+def drive(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that was given `BLOCKING`."""
+    try:
+        coroutine.send(None)
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
+    raise RuntimeError("a coroutine awaited something other than its runner")
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    while isinstance(function, partial):
+        function = function.func
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)

@@ -1,0 +1,120 @@
+"""Threads that start on first use, never hold up exit, and are made anew after a fork."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextvars import Context, copy_context
+from typing import Any, Generic, TypeVar
+
+from webhook_guard.concurrency.promises import Promise
+
+T = TypeVar("T")
+_IDLE_SECONDS = 30
+
+
+def start_thread(target: Callable[[], object], name: str) -> None:
+    threading.Thread(target=target, name=f"webhook-guard-{name}", daemon=True).start()
+
+
+class PerProcess(Generic[T]):
+    """A value made on first use in each process. It compares the PID because uWSGI skips fork hooks.
+
+    Racing threads may each call `make`, so it must start nothing. A parent's value stays referenced, and so is never
+    closed in the child.
+    """
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self.by_pid: dict[int, T] = {}
+
+    def __call__(self) -> T:
+        try:
+            return self.by_pid[os.getpid()]
+        except KeyError:
+            return self.by_pid.setdefault(os.getpid(), self._make())
+
+
+class ThreadPool:
+    def __init__(self, size: int, name: str) -> None:
+        self._crew = PerProcess(lambda: _Crew(size, name))
+
+    def submit(self, function: Callable[..., T], *args: Any) -> Promise[T]:
+        """Run `function` in a copy of the caller's context."""
+        promise: Promise[T] = Promise()
+        self._crew().add((promise, copy_context(), function, args))
+        return promise
+
+
+_Task = tuple[Promise[Any], Context, Callable[..., Any], tuple[Any, ...]]
+
+
+class _Crew:
+    """Wakes one thread at a time, which wakes the next only if work is left when it starts.
+
+    So a burst of quick calls is run by one or two threads, while slow calls still each get their own.
+    """
+
+    def __init__(self, size: int, name: str) -> None:
+        self._name = name
+        self._tasks: deque[_Task] = deque()
+        self._lock = threading.Lock()
+        self._idle: list[threading.Lock] = []
+        self._unstarted = size
+        self._waking = False
+
+    def add(self, task: _Task) -> None:
+        self._tasks.append(task)
+        if not self._waking:
+            self._wake_one()
+
+    def _wake_one(self) -> None:
+        with self._lock:
+            if self._waking or not (self._idle or self._unstarted):
+                return
+            self._waking = True
+            if self._idle:
+                self._idle.pop().release()
+                return
+            self._unstarted -= 1
+        try:
+            start_thread(self._work, self._name)
+        except RuntimeError:
+            with self._lock:
+                self._waking, self._unstarted = False, self._unstarted + 1
+            raise
+
+    def _work(self) -> None:
+        alarm = threading.Lock()
+        alarm.acquire()
+        self._waking = False
+        while True:
+            while self._run_next():
+                pass
+            with self._lock:
+                if self._tasks:
+                    continue
+                self._idle.append(alarm)
+            if not alarm.acquire(timeout=_IDLE_SECONDS):
+                with self._lock:
+                    if alarm in self._idle:
+                        self._idle.remove(alarm)
+                        self._unstarted += 1
+                        return
+                alarm.acquire()
+            self._waking = False
+
+    def _run_next(self) -> bool:
+        try:
+            promise, context, function, args = self._tasks.popleft()
+        except IndexError:
+            return False
+        if self._tasks and not self._waking:
+            self._wake_one()
+        try:
+            value = context.run(function, *args)
+        except BaseException as error:
+            promise.fail(error)
+        else:
+            promise.keep(value)
+        return True

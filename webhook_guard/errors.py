@@ -1,0 +1,88 @@
+"""The exceptions. `Rejected` is the fault of whoever sent a request; `ConfigError` is the developer's."""
+
+from datetime import timedelta
+from importlib.util import find_spec
+from math import isfinite
+from typing import TypeAlias
+
+Duration: TypeAlias = float | timedelta
+
+STATUSES = {
+    "missing_signature": 401,
+    "malformed_signature": 401,
+    "bad_signature": 401,
+    "stale_timestamp": 401,
+    "body_too_large": 413,
+    "incomplete_body": 400,
+    "body_timeout": 408,
+    "length_required": 411,
+    "malformed_payload": 400,
+    "method_not_allowed": 405,
+    "https_required": 403,
+    "handler_failed": 500,
+    "in_progress": 503,
+    "retry_later": 503,
+    "store_unavailable": 503,
+    "key_unavailable": 503,
+}
+
+
+class WebhookGuardError(Exception):
+    """The root of this library's errors."""
+
+
+class ConfigError(WebhookGuardError):
+    """A setting, or a use of the library, that cannot work."""
+
+
+class InvalidURL(WebhookGuardError):
+    """A subscriber's URL that the sender will not post to."""
+
+
+class StoreUnavailable(WebhookGuardError):
+    """The store is down, full or locked. Trying again later may work."""
+
+
+class Rejected(WebhookGuardError):
+    """A request was refused. The caller sees `reason` and `status`; `detail` goes only to the log."""
+
+    def __init__(self, reason: str, detail: str = "", retry_after: float = 5) -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+        self.status = STATUSES[reason]
+        self.retry_after = retry_after
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.detail}" if self.detail else self.reason
+
+
+class RetryLater(Exception):
+    """Raise this in a handler to run again after a wait, with no error report and no attempt spent."""
+
+    def __init__(self, after: Duration = 60) -> None:
+        self.after = seconds(after, "after", allow_zero=True)
+        super().__init__(self.after)
+
+
+class Discard(Exception):
+    """Raise this in a handler to finish its job without success and without retries."""
+
+
+def seconds(value: Duration, setting: str, *, allow_zero: bool = False) -> float:
+    number = value.total_seconds() if isinstance(value, timedelta) else value
+    is_number = isinstance(number, int | float) and not isinstance(number, bool) and isfinite(number)
+    if not is_number or number < 0 or (number == 0 and not allow_zero):
+        raise ConfigError(f"{setting} must be a positive number of seconds or a timedelta, not {value!r}")
+    return float(number)
+
+
+def positive(value: int, setting: str) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or value < 1:
+        raise ConfigError(f"{setting} must be a whole number of at least 1, not {value!r}")
+    return value
+
+
+def require_extra(extra: str, module: str, feature: str) -> None:
+    if find_spec(module) is None:
+        raise ConfigError(f"{feature} needs the {extra!r} extra: install webhook-guard[{extra}]")

@@ -1,0 +1,105 @@
+"""What a handler is given."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import lru_cache
+from hashlib import sha256
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Generic
+
+from webhook_guard import receipts
+from webhook_guard.errors import ConfigError
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    Payload = TypeVar("Payload", default=Any)
+else:
+    from typing import TypeVar
+
+    Payload = TypeVar("Payload")
+
+EMPTY: Mapping[str, Any] = MappingProxyType({})
+_CREDENTIAL = re.compile("auth|cookie|signature|hmac|token|secret|passw|credential|jwt|assertion|oidc|api-?key|-sig$")
+
+
+@lru_cache(maxsize=512)
+def _is_credential(name: str) -> bool:
+    return _CREDENTIAL.search(name) is not None or (name.endswith("-key") and not name.endswith(_PLAIN_KEYS))
+
+
+_PLAIN_KEYS = ("idempotency-key", "event-key")
+
+
+class Headers(Mapping[str, str]):
+    """A request's headers, by name in any case, without credentials, cookies and signatures."""
+
+    __slots__ = ("_all", "_hidden")
+
+    def __init__(self, lower_cased: Mapping[str, str], hidden: Collection[str] = ()) -> None:
+        self._all = lower_cased
+        self._hidden = hidden
+
+    def as_dict(self) -> dict[str, str]:
+        hidden = self._hidden
+        return {name: value for name, value in self._all.items() if name not in hidden and not _is_credential(name)}
+
+    def __getitem__(self, name: str) -> str:
+        name = name.lower()
+        if name in self._hidden or _is_credential(name):
+            raise KeyError(name)
+        return self._all[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.as_dict())
+
+    def __len__(self) -> int:
+        return len(self.as_dict())
+
+    def __repr__(self) -> str:
+        return f"Headers({self.as_dict()})"
+
+
+@dataclass(slots=True, repr=False)
+class Event(Generic[Payload]):
+    """One authentic event. Annotate a handler's argument as `Event[Model]` to have pydantic validate `payload`."""
+
+    id: str | None
+    type: str
+    payload: Payload
+    body: bytes = b""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    provider: str = ""
+    endpoint: str = ""
+    params: Mapping[str, str] = field(default_factory=dict)
+    _received: float = 0.0
+    key_index: int = 0
+    attempt: int = 1
+    state: Mapping[str, Any] = field(default_factory=lambda: EMPTY)
+    _record: str = ""
+    _handler: str = ""
+
+    @property
+    def received_at(self) -> datetime:
+        return datetime.fromtimestamp(self._received, UTC)
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt of this handler at this event, and different for any other."""
+        if not self._record and self.id is None:
+            raise ConfigError("this event has no id and did not come through a guard, so it has no idempotency key")
+        identity = (self._record or (self.provider, self.id), self._handler)
+        return sha256(ascii(identity).encode()).hexdigest()[:40]
+
+    def once(self, connection: Any) -> bool:
+        """Write a receipt in the transaction open on `connection`. False if one is already committed."""
+        return receipts.write(connection, self.idempotency_key)
+
+    async def aonce(self, connection: Any) -> bool:
+        """`once` for an async SQLAlchemy session or connection, or an async psycopg connection."""
+        return await receipts.awrite(connection, self.idempotency_key)
+
+    def __repr__(self) -> str:
+        return f"Event(id={self.id!r}, type={self.type!r}, endpoint={self.endpoint!r}, attempt={self.attempt})"

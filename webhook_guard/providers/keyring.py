@@ -1,0 +1,50 @@
+"""A provider's keys: one, a list for rotation, or a lookup by path parameters."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from webhook_guard.concurrency import BLOCKING, Runner, drive
+from webhook_guard.errors import ConfigError, Rejected
+from webhook_guard.signatures import Key
+
+
+class Keyring:
+    def __init__(self, material: Any, load: Callable[[Any], Key]) -> None:
+        self._load = load
+        self._load_cached = lru_cache(maxsize=1024)(load)
+        self._lookup = material if callable(material) else None
+        self.fixed: Sequence[Key] | None = None if self._lookup else self._load_all(material, load)
+
+    @classmethod
+    def empty(cls) -> "Keyring":
+        """For a provider that fetches its keys."""
+        keyring = cls(dict, lambda material: material)
+        keyring._lookup, keyring.fixed = None, ()
+        return keyring
+
+    def get(self, params: Mapping[str, str]) -> Sequence[Key]:
+        return self.fixed if self.fixed is not None else drive(self.look_up(params, BLOCKING))
+
+    async def look_up(self, params: Mapping[str, str], runner: Runner) -> Sequence[Key]:
+        assert self._lookup is not None
+        try:
+            material = await runner.call(self._lookup, dict(params))
+        except LookupError:  # As from `secrets[params["tenant"]]`: the tenant is unknown.
+            material = None
+        except Exception as error:
+            raise Rejected("key_unavailable", f"the key lookup raised {type(error).__name__}") from error
+        try:
+            return self._load_all(material, self._load_looked_up)
+        except ConfigError as error:
+            raise Rejected("bad_signature", f"the key lookup gave no usable key ({error})") from None
+
+    def _load_looked_up(self, material: Any) -> Key:
+        return self._load_cached(material) if isinstance(material, str | bytes) else self._load(material)
+
+    @staticmethod
+    def _load_all(material: Any, load: Callable[[Any], Key]) -> list[Key]:
+        materials = material if isinstance(material, list | tuple) else [material]
+        if not materials:
+            raise ConfigError("the list of secrets or keys is empty")
+        return [load(each) for each in materials]

@@ -1,0 +1,3 @@
+"""Presets for vendors that sign with a private key."""
+
+__all__: list[str] = []

@@ -1,0 +1,112 @@
+"""A request as a provider sees it, whichever protocol brought it."""
+
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from hashlib import sha256
+from typing import Any, NamedTuple, TypeAlias
+from urllib.parse import parse_qsl
+
+from webhook_guard.errors import Rejected
+from webhook_guard.events import EMPTY
+
+DEFAULT_MAX_BODY_SIZE = 5 * 1024 * 1024
+
+AnyHeaders: TypeAlias = Mapping[Any, Any] | Iterable[tuple[Any, Any]]
+
+
+class SignedRequest(NamedTuple):
+    """What `Provider.sign` makes. `url` is the one to post to, since a scheme may add to its query."""
+
+    body: bytes
+    headers: dict[str, str]
+    url: str | None = None
+
+
+class Request:
+    """`headers` has lower-case names. `url` is the public URL with the query, if one is known.
+
+    `signatures` and `timestamp` are filled by `Provider.screen`; `document` is the parsed body.
+    """
+
+    __slots__ = (
+        "_fingerprint",
+        "body",
+        "document",
+        "endpoint",
+        "headers",
+        "limit",
+        "method",
+        "now",
+        "params",
+        "query",
+        "signatures",
+        "timestamp",
+        "url",
+    )
+
+    def __init__(
+        self,
+        body: bytes,
+        headers: dict[str, str],
+        now: float,
+        method: str = "POST",
+        url: str | None = None,
+        query: str = "",
+        limit: int = DEFAULT_MAX_BODY_SIZE,
+        endpoint: str = "",
+        params: Mapping[str, str] = EMPTY,
+    ) -> None:
+        self.body = body
+        self.headers = headers
+        self.now = now
+        self.method = method
+        self.url = url
+        self.query = query
+        self.limit = limit
+        self.endpoint = endpoint
+        self.params = params
+        self.signatures: Sequence[bytes] = ()
+        self.timestamp: str | None = None
+        self.document: Any = None
+        self._fingerprint = ""
+
+    def fingerprint(self) -> str:
+        """A hash of the body, taken once however many events it holds."""
+        self._fingerprint = self._fingerprint or sha256(self.body).hexdigest()
+        return self._fingerprint
+
+    @property
+    def media_type(self) -> str:
+        return self.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+    @property
+    def arguments(self) -> dict[str, str]:
+        return dict(parse_qsl(self.query, keep_blank_values=True))
+
+    def content(self) -> bytes:
+        """The body with gzip undone, within the size limit."""
+        # The header is unsigned and proxies leave it on bodies that they inflate, so the bytes decide.
+        if self.body[:2] != b"\x1f\x8b" or "gzip" not in self.headers.get("content-encoding", "").lower():
+            return self.body
+        inflater = zlib.decompressobj(wbits=31)
+        try:
+            content = inflater.decompress(self.body, self.limit + 1)
+        except zlib.error as error:
+            raise ValueError("the gzip data is damaged") from error
+        if len(content) > self.limit:
+            raise Rejected("body_too_large", f"the body inflates to more than {self.limit} bytes")
+        if not inflater.eof or inflater.unused_data:
+            raise ValueError("the body is not one whole gzip stream")
+        return content
+
+
+def normalise_headers(headers: AnyHeaders) -> dict[str, str]:
+    """Lower-case names and trimmed text values, with repeats joined by commas as WSGI servers join them."""
+    joined: dict[str, str] = {}
+    for name, value in headers.items() if hasattr(headers, "items") else headers:
+        if value is None:
+            continue
+        name = (name.decode("latin-1") if isinstance(name, bytes) else name).lower()
+        value = (value.decode("latin-1") if isinstance(value, bytes) else str(value)).strip(" \t\r\n")
+        joined[name] = f"{joined[name]}, {value}" if name in joined else value
+    return joined

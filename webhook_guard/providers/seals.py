@@ -1,0 +1,25 @@
+"""Binding a signature that does not cover the body to the first body that came with it.
+
+This memory serves `verify()` and guards without a store. A guard with a store also records each seal there.
+"""
+
+from collections import OrderedDict
+
+from webhook_guard.errors import Rejected
+
+_REMEMBERED = 100_000
+
+
+def broken_seal() -> Rejected:
+    return Rejected("bad_signature", "this signature was already used with a different body")
+
+
+class RecentSeals:
+    def __init__(self) -> None:
+        self._bodies: OrderedDict[str, str] = OrderedDict()
+
+    def check(self, seal: str, fingerprint: str) -> None:
+        if self._bodies.setdefault(seal, fingerprint) != fingerprint:
+            raise broken_seal()
+        if len(self._bodies) > _REMEMBERED:
+            self._bodies.popitem(last=False)

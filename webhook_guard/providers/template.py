@@ -1,0 +1,40 @@
+"""The `signed` template: which parts of a request are signed, in which order."""
+
+import re
+
+from webhook_guard.errors import ConfigError, Rejected
+from webhook_guard.providers.request import Request
+from webhook_guard.signatures import Header, Message
+
+_FIELDS = ("body", "timestamp", "id", "url", "method")
+
+
+class Template:
+    def __init__(self, text: str) -> None:
+        if not isinstance(text, str):
+            raise ConfigError(f"signed= must be text, not {type(text).__name__}")
+        pieces = re.split(r"\{(\w*)\}", text)
+        self.fields = frozenset(pieces[1::2])
+        if unknown := self.fields.difference(_FIELDS):
+            raise ConfigError(f"signed= holds {{{min(unknown)}}}; it may hold only {', '.join(_FIELDS)}")
+        # Literal bytes and field names, in order.
+        self._parts = [piece if n % 2 else piece.encode() for n, piece in enumerate(pieces) if piece]
+
+    def render(self, request: Request, id_header: Header | None) -> Message:
+        message = []
+        for part in self._parts:
+            if isinstance(part, bytes):
+                message.append(part)
+            elif part == "body":
+                message.append(request.body)
+            elif part == "url":
+                message.append((request.url or "").encode("utf-8", "surrogateescape"))
+            else:
+                value = id_header.find(request.headers) if part == "id" and id_header else getattr(request, part)
+                if value is None:
+                    raise Rejected("missing_signature", f"the signed {part} is absent")
+                try:
+                    message.append(value.encode("latin-1"))  # As header bytes were decoded.
+                except UnicodeEncodeError:
+                    raise Rejected("malformed_signature", f"the signed {part} is not header text") from None
+        return message

@@ -1,0 +1,66 @@
+"""What the sender of a webhook is told."""
+
+import re
+from collections.abc import Iterable, Mapping
+from json import dumps
+from typing import Any
+
+from webhook_guard.errors import ConfigError
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_HEADER_VALUE = re.compile(r"[\t\x20-\x7e\x80-\xff]*")
+_FRAMING = ("content-length", "transfer-encoding", "connection")
+
+
+class Reply:
+    """An answer for a vendor that reads it. Give `body` (text or bytes) or `json`."""
+
+    __slots__ = ("body", "headers", "raw_headers", "status")
+
+    def __init__(
+        self,
+        status: int = 200,
+        body: bytes | str = b"",
+        json: Any = None,
+        headers: Mapping[str, str] | Iterable[tuple[str, str]] | None = None,
+    ) -> None:
+        if not isinstance(status, int) or not 200 <= status <= 599:
+            raise ConfigError(f"a reply's status must be from 200 to 599, not {status!r}")
+        if not isinstance(body, bytes | str) or (json is not None and body):
+            raise ConfigError("a reply takes either body= (text or bytes) or json=")
+        content_type = "text/plain; charset=utf-8"
+        if json is not None:
+            body, content_type = dumps(json, allow_nan=False), "application/json"
+        if status in (204, 304):
+            body = b""
+        pairs = headers.items() if isinstance(headers, Mapping) else headers or ()
+        given = [(name.lower(), str(value).strip()) for name, value in pairs if name.lower() not in _FRAMING]
+        if not all(_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value) for name, value in given):
+            raise ConfigError("a reply's header holds a line break or another character that HTTP does not allow")
+
+        self.status = int(status)
+        self.body = body.encode() if isinstance(body, str) else body
+        if self.body and "content-type" not in dict(given):
+            given.append(("content-type", content_type))
+        self.headers = dict(given)
+        if status != 204:
+            given.append(("content-length", str(len(self.body))))
+        self.raw_headers = tuple((name.encode(), value.encode("latin-1")) for name, value in given)
+
+    def __repr__(self) -> str:
+        return f"Reply({self.status}, {self.body[:80]!r})"
+
+
+def as_reply(result: Any) -> Reply | None:
+    """The reply that a handler's return value stands for, if any."""
+    if result is None or isinstance(result, Reply):
+        return result
+    # Told by class name, so that neither framework is imported for an app that does not use it.
+    ancestry = {f"{cls.__module__}.{cls.__name__}" for cls in type(result).__mro__}
+    if "werkzeug.wrappers.response.Response" in ancestry:
+        return Reply(result.status_code, result.get_data(), headers=list(result.headers))
+    if "starlette.responses.Response" in ancestry:
+        if not hasattr(result, "body") or result.background is not None:
+            raise ConfigError("a handler's response is stored, so it cannot stream or carry a background task")
+        return Reply(result.status_code, bytes(result.body), headers=result.headers.items())
+    return None

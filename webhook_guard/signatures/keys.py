@@ -1,0 +1,121 @@
+"""Reading keys as people paste them. No error here repeats the key."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from webhook_guard.errors import ConfigError
+from webhook_guard.signatures.encodings import BASE64URL
+
+_PEM = re.compile(r"-----BEGIN ([A-Z0-9 ]+)-----([^-]*)-----END")
+_PRIVATE = "this is a private key; a receiver needs the public one"
+
+
+def clean(material: Any) -> str:
+    """Key text without the whitespace and byte-order mark that pasting and key files add."""
+    if hasattr(material, "get_secret_value"):  # pydantic's SecretStr
+        material = material.get_secret_value()
+    if isinstance(material, bytes):
+        material = material.decode("utf-8", "surrogateescape")
+    if not isinstance(material, str):
+        raise ConfigError(f"a secret or key must be text or bytes, not {type(material).__name__}; is its variable set?")
+    text = material.strip("\ufeff \t\r\n\xa0")
+    if not text.strip():
+        raise ConfigError("a secret or key is blank")
+    return text
+
+
+def secret_bytes(material: Any) -> bytes:
+    if (
+        isinstance(material, bytes)
+        and not material.decode("utf-8", "surrogateescape").strip("\ufeff\r\n").isprintable()
+    ):
+        return material if material.strip() else clean(material).encode()  # Random bytes may well end in 0x20.
+    return clean(material).encode("utf-8", "surrogateescape")
+
+
+def load_public_key(material: Any) -> Any:
+    """A `cryptography` public key from PEM, DER, a certificate, raw hex or base64, or a JWK."""
+    if hasattr(material, "private_bytes"):
+        raise ConfigError(_PRIVATE)
+    if hasattr(material, "public_bytes"):
+        return material.public_key() if hasattr(material, "public_key") else material
+    try:
+        if isinstance(material, Mapping):
+            return _from_jwk(material)
+        if _is_binary(material):
+            return _public_from_bytes(material)
+        text = clean(material)
+        if "PRIVATE KEY" in text or text.startswith("whsk_"):
+            raise ConfigError(_PRIVATE)
+        return _from_jwk(json.loads(text)) if text.startswith("{") else _public_from_bytes(_unwrap(text))
+    except (ValueError, KeyError, TypeError):
+        raise ConfigError(
+            "not a public key: expected PEM, a certificate, base64 DER, raw hex or base64, or JWK"
+        ) from None
+
+
+def load_private_key(material: Any) -> Any:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+    from cryptography.hazmat.primitives.serialization import load_der_private_key
+
+    if hasattr(material, "private_bytes"):
+        return material
+    try:
+        raw = material if _is_binary(material) else _unwrap(clean(material))
+        if len(raw) in (32, 64):  # Svix follows the seed with the public key.
+            return Ed25519PrivateKey.from_private_bytes(raw[:32])
+        return load_der_private_key(raw, None)
+    except (ValueError, TypeError):
+        raise ConfigError("not a private key: expected unencrypted PEM, base64 DER or a raw Ed25519 seed") from None
+
+
+def _is_binary(material: Any) -> bool:
+    return isinstance(material, bytes) and not material.removeprefix(b"\xef\xbb\xbf").isascii()
+
+
+def _unwrap(text: str) -> bytes:
+    text = text.replace("\\n", "").replace("\\r", "").strip("\"'")
+    blocks = [content for label, content in _PEM.findall(text) if label != "EC PARAMETERS"]
+    text = "".join((blocks[0] if blocks else text).split()).removeprefix("whpk_").removeprefix("whsk_")
+    return bytes.fromhex(text) if re.fullmatch("([0-9a-fA-F]{2})+", text) else BASE64URL.decode(text)
+
+
+def _public_from_bytes(raw: bytes) -> Any:
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives import serialization
+    from cryptography.hazmat.primitives.asymmetric import ec, ed25519
+
+    if len(raw) == 32:
+        return ed25519.Ed25519PublicKey.from_public_bytes(raw)
+    if curve := {33: ec.SECP256R1(), 65: ec.SECP256R1(), 49: ec.SECP384R1(), 97: ec.SECP384R1()}.get(len(raw)):
+        return ec.EllipticCurvePublicKey.from_encoded_point(curve, raw)
+    try:
+        return serialization.load_der_public_key(raw)
+    except (ValueError, UnsupportedAlgorithm):
+        from cryptography import x509
+
+    try:
+        return x509.load_der_x509_certificate(raw).public_key()
+    except ValueError:
+        serialization.load_der_private_key(raw, None)
+        raise ConfigError(_PRIVATE) from None
+
+
+def _from_jwk(jwk: Mapping[str, Any]) -> Any:
+    from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+
+    def number(name: str) -> int:
+        return int.from_bytes(BASE64URL.decode(str(jwk[name])))
+
+    if "d" in jwk:
+        raise ConfigError(_PRIVATE)
+    if jwk["kty"] == "RSA":
+        return rsa.RSAPublicNumbers(number("e"), number("n")).public_key()
+    if jwk["crv"] == "Ed25519":
+        return ed25519.Ed25519PublicKey.from_public_bytes(BASE64URL.decode(str(jwk["x"])))
+    curve = {"P-256": ec.SECP256R1(), "P-384": ec.SECP384R1(), "P-521": ec.SECP521R1(), "secp256k1": ec.SECP256K1()}[
+        jwk["crv"]
+    ]
+    return ec.EllipticCurvePublicNumbers(number("x"), number("y"), curve).public_key()
