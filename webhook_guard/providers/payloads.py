@@ -4,13 +4,14 @@ import json
 import re
 from io import BytesIO
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlencode
 
 from webhook_guard.providers.request import Request
 
 FORM = "application/x-www-form-urlencoded"
 MAX_FORM_FIELDS = 10_000
 _OPENS_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
+_OPENS_FORM = re.compile(rb"[\w%.+-]{1,100}=")
 
 
 def read_json(request: Request) -> Any:
@@ -35,6 +36,20 @@ def read_any(request: Request) -> Any:
     if request.media_type == "multipart/form-data":
         return as_form(_multipart_fields(content, request.headers["content-type"]))
     return None
+
+
+def read_json_or_form(request: Request) -> Any:
+    """JSON, a form, or the JSON in a form's `payload` field. The bytes decide, since Content-Type is unsigned."""
+    content = request.content()
+    if not _OPENS_FORM.match(content):
+        return json.loads(content)
+    form = as_form(form_fields(content))
+    return json.loads(form["payload"]) if isinstance(form.get("payload"), str) else form
+
+
+def write_form(document: Any, headers: dict[str, str]) -> bytes:
+    headers["Content-Type"] = FORM
+    return urlencode(document, doseq=True).encode()
 
 
 def opens_json(content: bytes) -> bool:

@@ -1,0 +1,63 @@
+"""Signing as vendors do, with the standard library alone, so that the presets are not their own oracle."""
+
+import hmac
+import json
+from base64 import b64encode
+
+from tests.providers.contract import NOW, URL
+
+SECRET = "a-secret-of-some-length"
+FORM = {"Content-Type": "application/x-www-form-urlencoded"}
+
+
+def mac(*parts, key=SECRET, hash="sha256"):
+    message = b"".join(part if isinstance(part, bytes) else str(part).encode() for part in parts)
+    return hmac.digest(key if isinstance(key, bytes) else key.encode(), message, hash)
+
+
+def hex_mac(*parts, **options):
+    return mac(*parts, **options).hex()
+
+
+def base64_mac(*parts, **options):
+    return b64encode(mac(*parts, **options)).decode()
+
+
+def dumps(document):
+    return json.dumps(document, ensure_ascii=False).encode()
+
+
+class Delivery:
+    """One request, and what a provider makes of it."""
+
+    def __init__(self, provider, body, headers, url=URL, method="POST", now=NOW):
+        self.provider = provider
+        self.request = provider.request(body, headers, url, method, now, {})
+        self.events = provider.verify(body, headers, url=url, method=method, now=now)
+        self.handshake = provider.handshake(body, headers, url=url, method=method, now=now)
+        provider.examine(self.request)
+
+    @property
+    def labels(self):
+        return [(event.type, event.id) for event in self.events]
+
+    @property
+    def payload(self):
+        [event] = self.events
+        return event.payload
+
+    @property
+    def keys(self):
+        """Each event's dedupe key, or None."""
+        identities = [self.provider.identity(event, self.request, n) for n, event in enumerate(self.events)]
+        return [
+            None if rest is None else (event.id, *rest) for event, rest in zip(self.events, identities, strict=True)
+        ]
+
+    @property
+    def is_interactive(self):
+        return self.provider.is_interactive(self.request)
+
+    @property
+    def acknowledgement(self):
+        return self.provider.acknowledge(self.request)

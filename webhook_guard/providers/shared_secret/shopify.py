@@ -1,0 +1,19 @@
+from typing import Any
+
+from webhook_guard.providers.base import Provider
+from webhook_guard.providers.payloads import read_any
+from webhook_guard.providers.request import Request
+from webhook_guard.signatures import BASE64, Header, SignatureHeader
+
+
+class Shopify(Provider):
+    """Classic webhooks and the Events family, whose headers have no `X-`. An XML body has no payload."""
+
+    signature = SignatureHeader("X-Shopify-Hmac-Sha256", "Shopify-Hmac-Sha256", encoding=BASE64)
+    event_type = Header("X-Shopify-Topic", "Shopify-Topic")
+    event_subtype = Header("X-Shopify-Sub-Topic", "Shopify-Action")
+    # Not the event id, which the deliveries to different subscriptions share.
+    event_id = Header("X-Shopify-Webhook-Id", "Shopify-Webhook-Id")
+
+    def parse(self, request: Request) -> Any:
+        return read_any(request)

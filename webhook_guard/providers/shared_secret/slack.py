@@ -1,0 +1,61 @@
+from collections.abc import Sequence
+from typing import Any
+
+from webhook_guard.providers.base import Provider
+from webhook_guard.providers.payloads import opens_json, read_json_or_form, write_form
+from webhook_guard.providers.request import Request
+from webhook_guard.providers.sources import dig
+from webhook_guard.replies import Reply
+from webhook_guard.signatures import Header, Key, SignatureHeader
+
+_INTERACTIONS = (
+    "block_actions",
+    "block_suggestion",
+    "interactive_message",
+    "message_action",
+    "shortcut",
+    "view_closed",
+    "view_submission",
+)
+
+
+class Slack(Provider):
+    """The Events API, slash commands (whose type is the command, as in "/deploy") and interactivity."""
+
+    signature: SignatureHeader = SignatureHeader("X-Slack-Signature", prefix="v0=")
+    signed = "v0:{timestamp}:{body}"
+    timestamp = Header("X-Slack-Request-Timestamp")
+    tolerance = 300
+    event_type = ("event.type", "command", "type")
+    event_subtype = "event.subtype"
+    event_id = "event_id"
+
+    def is_greeting(self, request: Request) -> bool:
+        return request.method == "POST" and self.signature.find(request.headers) is None
+
+    def greet(self, request: Request, keys: Sequence[Key]) -> Reply | None:
+        return Reply() if b"ssl_check=1" in request.body[:1024].split(b"&") else None
+
+    def parse(self, request: Request) -> Any:
+        return read_json_or_form(request)
+
+    def answer(self, request: Request, key: Key | None) -> Reply | None:
+        if dig(request.document, "type") == "url_verification":
+            return Reply(json={"challenge": dig(request.document, "challenge")})
+        return Reply() if dig(request.document, "ssl_check") == "1" else None
+
+    def is_interactive(self, request: Request) -> bool:
+        return not opens_json(request.content())
+
+    def acknowledge(self, request: Request) -> Reply | None:
+        # Slack shows any body to the person who is waiting.
+        return Reply() if self.is_interactive(request) else None
+
+    def compose(self, payload: Any, type: str | None, id: str | None, headers: dict[str, str]) -> Any:
+        if type is None or not isinstance(payload, dict):
+            return super().compose(payload, type, id, headers)
+        if type.startswith("/"):
+            return write_form({**payload, "command": type}, headers)
+        if type in _INTERACTIONS:
+            return write_form({"payload": self.serialise({**payload, "type": type}, headers)}, headers)
+        return super().compose({"type": "event_callback", **payload}, type, id, headers)
