@@ -1,6 +1,5 @@
 from typing import Any
 
-from webhook_guard.errors import ConfigError
 from webhook_guard.events import Event
 from webhook_guard.providers.base import Provider
 from webhook_guard.providers.request import Request
@@ -44,11 +43,9 @@ class Discord(_Discord):
         return True
 
     def label(self, payload: Any, type: str | None, id: str | None, headers: dict[str, str]) -> Any:
-        if type is not None and self.event_type is _kind and isinstance(payload, dict):
-            kind, _, name = type.partition(".")
-            if kind not in _NUMBERS:
-                raise ConfigError(f"an interaction's type starts with one of {', '.join(_NUMBERS)}, not {kind!r}")
-            payload, type = {**payload, "type": _NUMBERS[kind]}, None
+        kind, _, name = (type or "").partition(".")
+        if type and self.event_type is _kind and isinstance(payload, dict):
+            payload, type = {**payload, "type": _NUMBERS.get(kind, kind)}, None
             if name:
                 payload = planted(payload, "data.custom_id" if kind in ("component", "modal") else "data.name", name)
         return super().label(payload, type, id, headers)
