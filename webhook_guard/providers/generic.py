@@ -6,8 +6,6 @@ from typing import Any, TypeVar
 
 from webhook_guard.errors import ConfigError, Duration
 from webhook_guard.providers.base import Provider
-from webhook_guard.providers.payloads import read_any
-from webhook_guard.providers.request import Request
 from webhook_guard.providers.sources import Source
 from webhook_guard.signatures import SECONDS_OR_RFC3339, Algorithm, Ecdsa, Eddsa, Header, Hmac, Rsa, SignatureHeader
 from webhook_guard.signatures.encodings import ENCODINGS
@@ -20,7 +18,8 @@ class _Generic(Provider):
     event_type: Source = ("type", "event")
     event_id: Source = "id"
     # An `id` that the user did not declare may name an order and not an event.
-    dedupe = "id+body"
+    dedupe: str | None = "id+body"
+    json_only = False
     time_format = SECONDS_OR_RFC3339
 
     def __init__(
@@ -51,9 +50,6 @@ class _Generic(Provider):
         if timestamp_format is not None:
             self.time_format = _choose(TIME_FORMATS, timestamp_format, "timestamp_format")
         super().__init__(key, tolerance=tolerance, event_type=event_type, event_id=event_id)
-
-    def parse(self, request: Request) -> Any:
-        return read_any(request)
 
 
 class HMAC(_Generic):

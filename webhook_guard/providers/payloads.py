@@ -2,6 +2,7 @@
 
 import json
 import re
+from hashlib import sha256
 from io import BytesIO
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
@@ -50,6 +51,11 @@ def read_json_or_form(request: Request) -> Any:
 def write_form(document: Any, headers: dict[str, str]) -> bytes:
     headers["Content-Type"] = FORM
     return urlencode(document, doseq=True).encode()
+
+
+def digest(payload: Any) -> str:
+    """A hash of parsed data, whatever the order of its fields."""
+    return sha256(json.dumps(payload, sort_keys=True, default=bytes.hex).encode()).hexdigest()
 
 
 def opens_json(content: bytes) -> bool:

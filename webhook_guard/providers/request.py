@@ -34,6 +34,7 @@ class Request:
         "document",
         "endpoint",
         "headers",
+        "is_parsed",
         "limit",
         "method",
         "now",
@@ -68,12 +69,17 @@ class Request:
         self.signatures: Sequence[bytes] = ()
         self.timestamp: str | None = None
         self.document: Any = None
+        self.is_parsed = False
         self._fingerprint = ""
 
     def fingerprint(self) -> str:
         """A hash of the body, taken once however many events it holds."""
         self._fingerprint = self._fingerprint or sha256(self.body).hexdigest()
         return self._fingerprint
+
+    def use_fingerprint(self, fingerprint: str) -> None:
+        """For a vendor that may spell the same content differently when it resends."""
+        self._fingerprint = fingerprint
 
     @property
     def media_type(self) -> str:

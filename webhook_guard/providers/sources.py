@@ -31,6 +31,9 @@ def planted(document: Any, path: str, value: Any) -> Any:
     if not path:
         return value
     step, _, rest = path.partition(".")
+    if step == "0" and not isinstance(document, dict):
+        first, *others = document if isinstance(document, list) and document else [None]
+        return [planted(first, rest, value), *others]
     document = document if isinstance(document, dict) else {}
     return {**document, step: planted(document.get(step), rest, value)}
 
@@ -76,9 +79,13 @@ def _function_finder(function: Callable[[Event], Any], setting: str) -> Finder:
     return find
 
 
+def places(source: Source) -> tuple[Place, ...]:
+    return source if isinstance(source, tuple) else () if source is None else (source,)
+
+
 def place(source: Source, value: Any, payload: Any, headers: dict[str, str]) -> Any:
     """Put `value` where `source` will find it, and return the payload. Raw bodies are left as they are."""
-    first = source[0] if isinstance(source, tuple) else source
+    first = next((each for each in places(source) if not callable(each)), None)
     if isinstance(first, Header):
         headers[first.name] = str(value)
     elif isinstance(first, str) and isinstance(payload, dict):

@@ -6,7 +6,6 @@ from typing import Any
 
 from webhook_guard.errors import ConfigError
 from webhook_guard.providers.base import Provider
-from webhook_guard.providers.payloads import read_any
 from webhook_guard.providers.request import Request
 from webhook_guard.providers.sources import Source
 from webhook_guard.replies import Reply
@@ -48,6 +47,7 @@ class StandardWebhooks(Provider):
     tolerance: float | None = 300
     event_type: Source = "type"
     event_id: Source = Header("webhook-id")
+    json_only = False
 
     def __init__(self, key: Any = ..., /, *, endpoint_id: str | None = None, **options: Any) -> None:
         self._endpoint_id = b""
@@ -70,9 +70,6 @@ class StandardWebhooks(Provider):
         if self._endpoint_id:
             return [sha256(b"".join([self._endpoint_id, b".", *message])).digest()]
         return message
-
-    def parse(self, request: Request) -> Any:
-        return read_any(request)
 
     def is_greeting(self, request: Request) -> bool:
         return "webhook-challenge" in request.headers

@@ -1,8 +1,4 @@
-from typing import Any
-
 from webhook_guard.providers.base import Provider
-from webhook_guard.providers.payloads import read_any
-from webhook_guard.providers.request import Request
 from webhook_guard.signatures import BASE64, Header, SignatureHeader
 
 
@@ -14,6 +10,4 @@ class Shopify(Provider):
     event_subtype = Header("X-Shopify-Sub-Topic", "Shopify-Action")
     # Not the event id, which the deliveries to different subscriptions share.
     event_id = Header("X-Shopify-Webhook-Id", "Shopify-Webhook-Id")
-
-    def parse(self, request: Request) -> Any:
-        return read_any(request)
+    json_only = False

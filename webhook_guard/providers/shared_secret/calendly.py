@@ -1,0 +1,12 @@
+from webhook_guard.providers.base import Provider
+from webhook_guard.signatures import TaggedHeader
+
+
+class Calendly(Provider):
+    signature = TaggedHeader("Calendly-Webhook-Signature", timestamp_tag="t")
+    signed = "{timestamp}.{body}"
+    # Retries last a day, and may keep the first timestamp.
+    tolerance = 25 * 3600
+    event_type = "event"
+    dedupe = "payload"
+    event_time = "created_at"

@@ -1,0 +1,37 @@
+import re
+from collections.abc import Sequence
+from urllib.parse import unquote
+
+from webhook_guard.providers.base import Provider
+from webhook_guard.providers.request import Request
+from webhook_guard.signatures import BASE64, MILLISECONDS, Header, Key, Message, SignatureHeader
+
+# HubSpot undoes these escapes, and no others, before it signs.
+_ESCAPES = re.compile("%(?:3A|2F|3F|40|21|24|27|28|29|2A|2C|3B)")
+_ESCAPES_IN_ANY_CASE = re.compile(_ESCAPES.pattern, re.IGNORECASE)
+
+
+class HubSpot(Provider):
+    """The v3 signature. An app's webhooks come in batches, a workflow's one at a time."""
+
+    name = "hubspot"
+    signature = SignatureHeader("X-HubSpot-Signature-v3", encoding=BASE64)
+    signed = "{method}{url}{body}{timestamp}"
+    timestamp = Header("X-HubSpot-Request-Timestamp")
+    time_format = MILLISECONDS
+    tolerance = 300
+    batch = ""
+    event_type = "subscriptionType"
+    event_id = "eventId"
+    # Different events can share an `eventId`.
+    dedupe = "payload"
+    per_attempt = ("attemptNumber",)
+
+    def message(self, request: Request, escapes: re.Pattern[str] = _ESCAPES) -> Message:
+        method, url, *rest = super().message(request)
+        decoded = escapes.sub(lambda escape: unquote(escape[0]), url.decode("latin-1"))
+        return [method, decoded.encode("latin-1"), *rest]
+
+    def authenticate(self, request: Request, keys: Sequence[Key]) -> int:
+        messages = (self.message(request, escapes) for escapes in (_ESCAPES, _ESCAPES_IN_ANY_CASE))
+        return self.match_any(keys, messages, request.signatures)

@@ -1,0 +1,12 @@
+from webhook_guard.providers.base import Provider
+from webhook_guard.signatures import MILLISECONDS, TaggedHeader
+
+
+class WorkOS(Provider):
+    name = "workos"
+    signature = TaggedHeader("WorkOS-Signature", timestamp_tag="t", separator=", ")
+    signed = "{timestamp}.{body}"
+    time_format = MILLISECONDS
+    tolerance = 180
+    event_type = "event"
+    event_id = "id"
