@@ -49,7 +49,7 @@ class Alipay(AccountBound):
             # Buyers hold signed return URLs, which have no notify_id. One that swallowed the next field would be new.
             if not fields.get("notify_id") or _SEPARATOR.search("".join([fields["notify_id"], *fields])):
                 raise Rejected("malformed_signature", "the form is not a notification")
-            request.document = _decoded(fields)
+            request.document, request.is_parsed = _decoded(fields), True
         for signed in _signed_texts(fields):
             for index, key in enumerate(keys):
                 if key.matches([signed], [signature]):
@@ -57,7 +57,7 @@ class Alipay(AccountBound):
         raise Rejected("bad_signature", "no key matches the signature")
 
     def parse(self, request: Request) -> Any:
-        return request.document or _decoded(_raw_fields(request))
+        return _decoded(_raw_fields(request))
 
     def check(self, request: Request) -> None:
         self._apps.require(request.document.get("app_id"))

@@ -63,11 +63,11 @@ class AppleAppStore(AccountBound):
             # As in Apple's library. A retry may come days after the certificate has expired.
             if not chain.not_before <= notification.get("signedDate", request.now * 1000) / 1000 <= chain.not_after:
                 raise Rejected("bad_signature", "the certificates were not valid when it was signed")
-        request.document = _with_nested(notification)
+        request.document, request.is_parsed = _with_nested(notification), True
         return chain.root_index
 
     def parse(self, request: Request) -> Any:
-        return request.document or _with_nested(tokens.decode_part(read_json(request)["signedPayload"].split(".")[1]))
+        return _with_nested(tokens.decode_part(read_json(request)["signedPayload"].split(".")[1]))
 
     def check(self, request: Request) -> None:
         section = _section(request.document)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from webhook_guard.concurrency import is_async
 from webhook_guard.errors import ConfigError, Rejected
 from webhook_guard.log import logger
-from webhook_guard.providers.payloads import opens_json, read_json
+from webhook_guard.providers.payloads import opens_json
 from webhook_guard.providers.public_key.accounts import AccountBound, Accounts, reading
 from webhook_guard.providers.public_key.fetched import Certificates, FetchesKeys
 from webhook_guard.providers.public_key.fetcher import Fetcher
@@ -69,7 +69,7 @@ class AwsSns(FetchesKeys, AccountBound):
 
     def authenticate(self, request: Request, keys: Sequence[Any]) -> int:
         with reading("the SNS message"):
-            message = request.document = read_json(request)
+            message = self.parse_unverified(request)
             if "Signature" not in message:
                 raise Rejected("missing_signature", "the body has no Signature")
             signature, url = BASE64.decode(message["Signature"]), message["SigningCertURL"]
@@ -81,16 +81,13 @@ class AwsSns(FetchesKeys, AccountBound):
             signed = _signed_text(message)
         keys = keys or self._certificates.keys(url, request.now)
         if version == "1":
-            keys = [_with_sha1(key) for key in keys]
+            keys = [_with_sha1(key) for key in keys]  # type: ignore[arg-type]  # (keys hash by identity)
         # AWS's own verifiers disagree on whether an empty Subject is signed.
         if message.get("Subject") == "" and not any(key.matches([signed], [signature]) for key in keys):
             signed = _signed_text({**message, "Subject": None})
         index = self.match(keys, [signed], [signature])
         self._certificates.vouch_for(url)
         return index
-
-    def parse(self, request: Request) -> Any:
-        return request.document or read_json(request)
 
     def answer(self, request: Request, key: Key | None) -> Reply | None:
         message = request.document

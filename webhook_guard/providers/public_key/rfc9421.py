@@ -1,5 +1,6 @@
 """RFC 9421, with RFC 9530's Content-Digest. The library resolves components and digests; the policy is here."""
 
+import re
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -83,6 +84,8 @@ class HttpMessageSignatures(Provider):
         for setting, value in {"key_id": key_id, "label": label, "tag": tag}.items():
             if value is not None and not (isinstance(value, str) and value.strip() and value.isascii()):
                 raise ConfigError(f"{setting} must be ASCII text, not {value!r}")
+        if label and not re.fullmatch(r"[a-z*][a-z0-9_.*-]*", label.strip()):
+            raise ConfigError(f"label must be a lower-case name such as 'sig1', not {label!r}")
         if not isinstance(require_content_digest, bool) or not isinstance(require_target, bool | None):
             raise ConfigError("require_content_digest and require_target must be True or False")
         self.algorithm = _ALGORITHMS[self._algorithm_id]

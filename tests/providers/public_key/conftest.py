@@ -1,0 +1,43 @@
+import socket
+
+import pytest
+
+from webhook_guard.providers.public_key import fetcher
+
+
+@pytest.fixture(autouse=True)
+def only_loopback(monkeypatch):
+    """Stop any lookup of an outside name before it is made, and fail the test that tried."""
+    resolve, outside = socket.getaddrinfo, []
+
+    def guarded(host, *arguments, **options):
+        if host != "127.0.0.1":
+            outside.append(host)
+            raise OSError("tests reach only loopback")
+        return resolve(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    monkeypatch.setattr("urllib.request.getproxies", dict)
+    yield
+    assert outside == []
+
+
+class FakeWeb:
+    def __init__(self):
+        self.pages = {}
+        self.cache_control = ""
+        self.visits = []
+
+    def download(self, url):
+        self.visits.append(url)
+        if url not in self.pages:
+            raise ConnectionError(url)
+        page = self.pages[url]
+        return page() if callable(page) else page, self.cache_control
+
+
+@pytest.fixture
+def web(monkeypatch):
+    fake = FakeWeb()
+    monkeypatch.setattr(fetcher, "download", fake.download)
+    return fake
