@@ -73,6 +73,8 @@ class Declaration(ABC):
         event_type: Source = None,
         event_id: Source = None,
     ) -> None:
+        if not isinstance(self.signature, SignatureHeader | None):
+            raise ConfigError(f"signature must be a SignatureHeader or a TaggedHeader, not {self.signature!r}")
         if tolerance is not ...:
             self.tolerance = None if tolerance is None else seconds(tolerance, "tolerance")
         if self.tolerance is not None and not self.is_timed:

@@ -40,6 +40,8 @@ class _Generic(Provider):
     ) -> None:
         if timestamp_header is not None and timestamp_field is not None:
             raise ConfigError("give timestamp_header or timestamp_field, not both")
+        if timestamp_field is not None and not (isinstance(timestamp_field, str) and timestamp_field):
+            raise ConfigError(f"timestamp_field must be a dotted JSON path, not {timestamp_field!r}")
         if not isinstance(prefix, str):
             raise ConfigError(f"prefix must be text, not {prefix!r}")
         self.algorithm = algorithm

@@ -9,6 +9,7 @@ from webhook_guard.errors import ConfigError
 from webhook_guard.signatures.encodings import BASE64URL
 
 _PEM = re.compile(r"-----BEGIN ([A-Z0-9 ]+)-----([^-]*)-----END")
+_STRAY = "\ufeff \t\r\n\xa0"
 _PRIVATE = "this is a private key; a receiver needs the public one"
 
 
@@ -20,19 +21,19 @@ def clean(material: Any) -> str:
         material = material.decode("utf-8", "surrogateescape")
     if not isinstance(material, str):
         raise ConfigError(f"a secret or key must be text or bytes, not {type(material).__name__}; is its variable set?")
-    text = material.strip("\ufeff \t\r\n\xa0")
+    text = material.strip(_STRAY)
     if not text.strip():
         raise ConfigError("a secret or key is blank")
     return text
 
 
 def secret_bytes(material: Any) -> bytes:
-    if (
-        isinstance(material, bytes)
-        and not material.decode("utf-8", "surrogateescape").strip("\ufeff\r\n").isprintable()
-    ):
-        return material if material.strip() else clean(material).encode()  # Random bytes may well end in 0x20.
-    return clean(material).encode("utf-8", "surrogateescape")
+    if isinstance(material, bytes) and not material.decode("utf-8", "surrogateescape").strip(_STRAY).isprintable():
+        return material  # Random bytes may well end in 0x20.
+    try:
+        return clean(material).encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        raise ConfigError("a secret is not valid text") from None
 
 
 def load_public_key(material: Any) -> Any:
@@ -79,7 +80,9 @@ def _unwrap(text: str) -> bytes:
     text = text.replace("\\n", "").replace("\\r", "").strip("\"'")
     blocks = [content for label, content in _PEM.findall(text) if label != "EC PARAMETERS"]
     text = "".join((blocks[0] if blocks else text).split()).removeprefix("whpk_").removeprefix("whsk_")
-    return bytes.fromhex(text) if re.fullmatch("([0-9a-fA-F]{2})+", text) else BASE64URL.decode(text)
+    raw = bytes.fromhex(text) if re.fullmatch("([0-9a-fA-F]{2})+", text) else BASE64URL.decode(text)
+    # A PEM file is often put in base64 once more, to fit in an environment variable.
+    return _unwrap(raw.decode()) if raw.startswith(b"-----BEGIN") else raw
 
 
 def _public_from_bytes(raw: bytes) -> Any:

@@ -2,7 +2,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from webhook_guard.errors import Rejected
+from webhook_guard.errors import ConfigError, Rejected
 from webhook_guard.events import Event
 from webhook_guard.providers.base import Provider
 from webhook_guard.providers.payloads import opens_json
@@ -90,12 +90,17 @@ class Adyen(Provider):
         return {_ITEM: super().label(item, type, id, headers)}
 
     def attach(self, request: Request, keys: Sequence[Key]) -> dict[str, str]:
+        if not opens_json(request.body):
+            raise ConfigError("Adyen signs only a JSON object")
         document = json.loads(request.body) if b'"notificationItems"' in request.body else None
         if not isinstance(dig(document, "notificationItems"), list):
             return _HEADER.write([keys[0].sign([request.body])], "")
-        items = [
-            {_ITEM: planted(item, _ITEM_SIGNATURE, BASE64.encode(keys[0].sign([_signed_text(item)])))}
-            for item in self.split(document)
-        ]
+        items = []
+        for item in self.split(document):
+            try:
+                signature = BASE64.encode(keys[0].sign([_signed_text(item)]))
+            except ValueError as error:
+                raise ConfigError(f"Adyen would not send this item: {error}") from None
+            items.append({_ITEM: planted(item, _ITEM_SIGNATURE, signature)})
         request.body = self.serialise({"live": "false", **planted(document, "notificationItems", items)}, {})
         return {}

@@ -18,6 +18,11 @@ def _day(event: Event) -> float | None:
     return moment // 86400 if isinstance(moment, int | float) else None
 
 
+def _inbound(event: Event) -> str | None:
+    """An email's headers arrive as form fields, so whoever wrote it must not choose the type or the dedupe key."""
+    return "inbound" if any(dig(event.payload, name) is not None for name in ("body-plain", "body-mime")) else None
+
+
 def _field(document: Any, name: str) -> str:
     """A part of the signature block: nested in JSON, at the top of a form."""
     block = dig(document, "signature")
@@ -37,7 +42,7 @@ class Mailgun(Provider):
     # Retries last eight hours, and may keep the first timestamp.
     tolerance = 9 * 3600
     json_only = False
-    event_type = ("event-data.event", "event")
+    event_type = (_inbound, "event-data.event", "event")
     event_subtype = "event-data.severity"
     event_id = "event-data.id"
     # An id is unique only within a day.
@@ -68,7 +73,9 @@ class Mailgun(Provider):
         return sha256(_nonce(request.document)).hexdigest()
 
     def identity(self, event: Event, request: Request, position: int) -> Sequence[object] | None:
-        return (self.seal(request),) if event.id is None else super().identity(event, request, position)
+        if event.id is None or (self.event_id is Mailgun.event_id and _inbound(event)):
+            return (self.seal(request),)
+        return super().identity(event, request, position)
 
     def attach(self, request: Request, keys: Sequence[Key]) -> dict[str, str]:
         headers: dict[str, str] = {}

@@ -9,7 +9,7 @@ from webhook_guard.events import Event
 from webhook_guard.providers.base import Provider
 from webhook_guard.providers.payloads import FORM, as_form, digest, form_fields, opens_json, write_form
 from webhook_guard.providers.request import Request
-from webhook_guard.providers.sources import dig
+from webhook_guard.providers.sources import dig, place
 from webhook_guard.replies import Reply
 from webhook_guard.signatures import BASE64, Hmac, Key, Message, SecretKey, SignatureHeader
 
@@ -96,16 +96,23 @@ class Twilio(Provider):
         if isinstance(payload, bytes) and not opens_json(payload):
             headers["Content-Type"] = FORM
         if isinstance(payload, list):
-            return [
-                {**item, **_given(type=type, id=id and (f"{id}-{n}" if n else id))} for n, item in enumerate(payload)
-            ]
-        if not isinstance(payload, dict):
+            return self._label_all(payload, type, id, headers)
+        if isinstance(payload, bytes):
             return payload
+        if not isinstance(payload, dict):
+            raise ConfigError("Twilio sends a form or JSON: pass a dict, a list or bytes")
         if "CallSid" in payload or type in _CALL_ONLY:
             labels = _given(CallStatus=type, CallSid=id)
         else:
             labels = _given(SmsStatus=type, MessageStatus=None if type == "received" else type, MessageSid=id)
+        # Where the user has said that the type or the id is elsewhere, it goes there too.
+        payload = place(vars(self).get("event_type") if type else None, type, payload, headers)
+        payload = place(vars(self).get("event_id") if id else None, id, payload, headers)
         return write_form({**payload, **labels}, headers)
+
+    def label(self, payload: Any, type: str | None, id: str | None, headers: dict[str, str]) -> Any:
+        """Only the CloudEvents of an Event Streams batch come here."""
+        return {**payload, **_given(type=type, id=id)} if isinstance(payload, dict) else payload
 
     def attach(self, request: Request, keys: Sequence[Key]) -> dict[str, str]:
         if opens_json(request.body):
