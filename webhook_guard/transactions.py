@@ -25,7 +25,11 @@ Execute: TypeAlias = Callable[[str, Sequence[Any]], Result]
 
 TABLE_EXISTS = {
     "sqlite": "SELECT count(*) FROM sqlite_master WHERE name = ?",
-    "postgresql": "SELECT count(to_regclass(?))",
+    # Not to_regclass(), whose cache can miss a table that was created while this transaction waited for a lock.
+    "postgresql": (
+        "SELECT count(*) FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace "
+        "WHERE relname = ? AND nspname = ANY (current_schemas(false))"
+    ),
 }
 
 

@@ -1,7 +1,8 @@
 """What lets one coroutine serve both protocols: promises, thread pools and runners."""
 
+from webhook_guard.concurrency.deadlines import within
 from webhook_guard.concurrency.promises import Promise
-from webhook_guard.concurrency.runners import BLOCKING, LoopRunner, Runner, drive, is_async, shared_loop
+from webhook_guard.concurrency.runners import BLOCKING, LoopRunner, Runner, awaited, drive, is_async, shared_loop
 from webhook_guard.concurrency.threads import PerProcess, ThreadPool, start_thread
 
 __all__ = [
@@ -11,8 +12,10 @@ __all__ = [
     "Promise",
     "Runner",
     "ThreadPool",
+    "awaited",
     "drive",
     "is_async",
     "shared_loop",
     "start_thread",
+    "within",
 ]

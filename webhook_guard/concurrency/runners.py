@@ -11,19 +11,24 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
-from threading import Lock
+from threading import Lock, local
 from typing import Any, TypeVar
 
 from webhook_guard.concurrency.promises import Promise
 from webhook_guard.concurrency.threads import PerProcess, ThreadPool, start_thread
+from webhook_guard.errors import ConfigError
 
 T = TypeVar("T")
 
 # For our own blocking work and for lookups and hooks. Handlers have other pools, so they cannot starve it.
 _CHORES = ThreadPool(32, "chore")
+_latest = local()
 
 
 class Runner(ABC):
+    # The runner for code inside a function that this one has started.
+    in_threads: "Runner"
+
     @abstractmethod
     async def wait(self, promise: Promise[T]) -> T: ...
 
@@ -32,7 +37,7 @@ class Runner(ABC):
         """Start a blocking function where it cannot stall an event loop."""
 
     @abstractmethod
-    def on_loop(self, awaitable: Awaitable[T]) -> Awaitable[T]:
+    def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
         """Run something that needs an event loop."""
 
     async def block(self, function: Callable[..., T], *args: Any) -> T:
@@ -41,7 +46,7 @@ class Runner(ABC):
     async def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call a user's function, `def` or `async def`."""
         result = function(*args) if is_async(function) else await self.block(function, *args)
-        return await self.on_loop(result) if inspect.isawaitable(result) else result
+        return await self.on_loop(awaited(result)) if inspect.isawaitable(result) else result
 
 
 class LoopRunner(Runner):
@@ -49,8 +54,20 @@ class LoopRunner(Runner):
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
+        self.in_threads = _BlockingRunner(lambda: loop)
         self._arrived: deque[asyncio.Future[None]] = deque()
         self._waking = False
+
+    @staticmethod
+    def current() -> "LoopRunner":
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            raise ConfigError("webhook_guard runs on asyncio; trio is not supported") from None
+        runner: LoopRunner | None = getattr(_latest, "runner", None)
+        if runner is None or runner.loop is not loop:
+            runner = _latest.runner = LoopRunner(loop)
+        return runner
 
     async def wait(self, promise: Promise[T]) -> T:
         if not promise.done:
@@ -62,8 +79,8 @@ class LoopRunner(Runner):
     def start(self, function: Callable[..., T], *args: Any, pool: ThreadPool = _CHORES) -> Promise[T]:
         return pool.submit(function, *args)
 
-    def on_loop(self, awaitable: Awaitable[T]) -> Awaitable[T]:
-        return awaitable
+    def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
+        return coroutine
 
     def _arrive(self, future: asyncio.Future[None]) -> None:
         self._arrived.append(future)
@@ -81,6 +98,10 @@ class LoopRunner(Runner):
 
 
 class _BlockingRunner(Runner):
+    def __init__(self, loop: Callable[[], asyncio.AbstractEventLoop]) -> None:
+        self._loop = loop
+        self.in_threads = self
+
     async def wait(self, promise: Promise[T]) -> T:
         return promise.result()
 
@@ -92,24 +113,21 @@ class _BlockingRunner(Runner):
             promise.fail(error)
         return promise
 
-    async def on_loop(self, awaitable: Awaitable[T]) -> T:
+    async def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
         promise: Promise[T] = Promise()
 
         async def run() -> None:
             try:
-                promise.keep(await awaitable)
+                promise.keep(await coroutine)
             except BaseException as error:  # The waiting thread raises it; SystemExit here would end the loop.
                 promise.fail(error)
 
-        running = asyncio.run_coroutine_threadsafe(run(), shared_loop())
+        running = asyncio.run_coroutine_threadsafe(run(), self._loop())
         try:
             return promise.result()
         finally:
             if not promise.done:
                 running.cancel()
-
-
-BLOCKING: Runner = _BlockingRunner()
 
 
 class _LoopThread:
@@ -133,6 +151,9 @@ def shared_loop() -> asyncio.AbstractEventLoop:
     return _loop_thread().loop()
 
 
+BLOCKING: Runner = _BlockingRunner(shared_loop)
+
+
 def drive(coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine that was given `BLOCKING`."""
     try:
@@ -146,3 +167,7 @@ def is_async(function: Callable[..., Any]) -> bool:
     while isinstance(function, partial):
         function = function.func
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+async def awaited(awaitable: Awaitable[T]) -> T:
+    return await awaitable

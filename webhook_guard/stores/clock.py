@@ -1,0 +1,33 @@
+"""Following a database server's clock, so that machines whose own clocks differ agree on leases."""
+
+import time
+
+_GOOD_FOR = 30.0
+# Smaller differences are the noise of measuring, and following them would make time run backwards.
+_NOISE = 0.5
+
+
+class ServerClock:
+    def __init__(self) -> None:
+        self._offset: float | None = None
+        self._skew = 0.0
+        self._good_until = float("-inf")
+
+    @property
+    def is_stale(self) -> bool:
+        return time.monotonic() > self._good_until
+
+    def observe(self, server_time: float) -> None:
+        self._offset = server_time - time.monotonic()
+        self._good_until = time.monotonic() + _GOOD_FOR
+
+    def forget(self) -> None:
+        self._good_until = float("-inf")
+
+    def skew(self) -> float:
+        """It runs on the monotonic clock between sightings, so setting this machine's time changes nothing."""
+        if self._offset is not None:
+            measured = self._offset + time.monotonic() - time.time()
+            if abs(measured - self._skew) > _NOISE:
+                self._skew = measured
+        return self._skew

@@ -1,0 +1,154 @@
+"""The PostgreSQL store. It keeps no session state, so it works through PgBouncer in transaction mode."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import count
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from webhook_guard.concurrency import PerProcess
+from webhook_guard.errors import ConfigError, StoreUnavailable
+from webhook_guard.stores.clock import ServerClock
+from webhook_guard.stores.sql import ROWS, Connection, Cursor, SQLStore
+
+_SCHEMA_LOCK = 0x7767_7363
+_BODIES_LOCK = 0x7767_626F
+_IDLE_CONNECTIONS = 3
+_DEFAULTS = {
+    "connect_timeout": 3,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "tcp_user_timeout": 10_000,
+    "fallback_application_name": "webhook-guard",
+    "client_encoding": "utf8",
+}
+# The tables swing between empty and huge faster than statistics follow, and every query here has its index.
+_SETTINGS = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off"
+_BEGIN_READ = f"BEGIN READ ONLY; SET LOCAL statement_timeout = '30s'; {_SETTINGS}"
+# The idle timeout frees the rows of a process that is paused in mid-transaction.
+_BEGIN_WRITE = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '3s'; SET LOCAL statement_timeout = '10s'; "
+    f"SET LOCAL idle_in_transaction_session_timeout = '10s'; {_SETTINGS}"
+)
+
+
+class _Session:
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self.connection = connection
+        self._cursor = psycopg.RawCursor(connection)
+
+    def execute(self, sql: str, values: Sequence[Any] = (), /) -> Cursor:
+        return self._cursor.execute(_numbered(sql), values or None, binary=bool(values))
+
+
+class PostgresStore(SQLStore):
+    dialect = "postgresql"
+    name_type = 'TEXT COLLATE "C"'
+    blob_type = "BYTEA"
+    skip_locked = "FOR UPDATE SKIP LOCKED"
+
+    def __init__(self, url: str, *, create: bool = True) -> None:
+        try:
+            options: dict[str, Any] | None = conninfo_to_dict(url)
+        except (psycopg.Error, ValueError):
+            options = None  # Raised below, outside this block, because libpq's message quotes the URL.
+        # With a stray @ or / in the password, libpq takes part of it for the host, the port or the database.
+        if options is None or url.partition("?")[0].count("@") > 1 or "@" in options.get("dbname", ""):
+            raise ConfigError("the PostgreSQL URL does not parse; percent-encode any @ / ? or % in its password")
+        self._options: dict[str, Any] = _DEFAULTS | options
+        self._create = create
+        self._idle: PerProcess[list[_Session]] = PerProcess(list)
+        self._clock = ServerClock()
+
+    @property
+    def location(self) -> str:
+        host, port, name = (self._options.get(part, "") for part in ("host", "port", "dbname"))
+        return f"postgresql://{host}{':' * bool(port)}{port}/{name}"
+
+    def skew(self) -> float:
+        return self._clock.skew()
+
+    def close(self) -> None:
+        while session := self._take_idle():
+            session.connection.close()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_idle"):
+            self.close()
+
+    def reading(self) -> Any:
+        return self._transaction(_BEGIN_READ)
+
+    def writing(self) -> Any:
+        return self._transaction(_BEGIN_WRITE)
+
+    def in_lock_order(self, values: str) -> str:
+        return (
+            f"SELECT given.* FROM ({values}) AS given JOIN {ROWS} AS locked ON locked.key = given.column1 "
+            "ORDER BY locked.key FOR UPDATE OF locked"
+        )
+
+    def lock_bodies(self, db: Connection) -> None:
+        db.execute(f"SELECT pg_advisory_xact_lock({_BODIES_LOCK})")
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[Connection]:
+        session = None
+        try:
+            session = self._begin(begin)
+            if self._clock.is_stale:
+                self._clock.observe(session.execute("SELECT date_part('epoch', clock_timestamp())").fetchall()[0][0])
+            yield session
+            session.execute("COMMIT")
+            if len(self._idle()) < _IDLE_CONNECTIONS:
+                self._idle().append(session)
+                session = None
+        except (psycopg.DataError, psycopg.IntegrityError):
+            raise
+        except psycopg.Error as error:
+            raise StoreUnavailable(f"cannot use {self.location}: {str(error).splitlines()[0]}") from None
+        finally:
+            if session:
+                session.connection.close()
+
+    def _begin(self, begin: str) -> _Session:
+        while session := self._take_idle():
+            try:
+                session.execute(begin)
+            except psycopg.Error:  # It died while idle, as in a restart of the server. Nothing was written.
+                session.connection.close()
+            else:
+                return session
+        session = _Session(psycopg.connect(**self._options, autocommit=True, prepare_threshold=None))
+        try:
+            self._prepare(session)
+            session.execute(begin)
+        except BaseException:
+            session.connection.close()
+            raise
+        return session
+
+    def _prepare(self, session: _Session) -> None:
+        if self.has_schema(session):
+            return
+        if not self._create:
+            raise ConfigError(f"there is no webhook_guard store in {self.location}")
+        session.execute(f"{_BEGIN_WRITE}; SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
+        self.create_schema(session)
+        session.execute("COMMIT")
+
+    def _take_idle(self) -> _Session | None:
+        try:
+            return self._idle().pop()
+        except IndexError:
+            return None
+
+
+@lru_cache(maxsize=512)
+def _numbered(sql: str) -> bytes:
+    numbers = count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()
