@@ -1,7 +1,7 @@
 """What a handler is given."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -78,7 +78,7 @@ class Event(Generic[Payload]):
     key_index: int = 0
     attempt: int = 1
     state: Mapping[str, Any] = field(default_factory=lambda: EMPTY)
-    _record: str = ""
+    _record: str | Callable[[], str] = ""  # Its key in the store. With no store it is worked out only on demand.
     _handler: str = ""
 
     @property
@@ -90,6 +90,8 @@ class Event(Generic[Payload]):
         """The same for every attempt of this handler at this event, and different for any other."""
         if not self._record and self.id is None:
             raise ConfigError("this event has no id and did not come through a guard, so it has no idempotency key")
+        if callable(self._record):
+            self._record = self._record()
         identity = (self._record or (self.provider, self.id), self._handler)
         return sha256(ascii(identity).encode()).hexdigest()[:40]
 

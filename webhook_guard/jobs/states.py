@@ -1,0 +1,192 @@
+"""A job's states, and every transition between them.
+
+    pending --lease--> running --settle--> succeeded | discarded | pending | dead --revive--> pending
+
+- A record (an event, or one delivery of a message) is one row, and its jobs are in the row's document, so a change
+  to any of them is one compare-and-set.
+- `due` is when a pending job may run, or when a running job's lease ends. The other states have none.
+- An attempt is counted when it is leased, so a job that kills its process still runs out of attempts.
+- Each lease has a fresh token. Only its holder may renew or settle the job.
+- Succeeded and discarded are final.
+"""
+
+import json
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any
+
+from webhook_guard.jobs.outcomes import DEFERRED, DISCARDED, FATAL, INTERRUPTED, LOST, RELEASED, SUCCEEDED, Outcome
+from webhook_guard.jobs.retry import RetryPolicy
+from webhook_guard.log import printable
+from webhook_guard.replies import Reply
+from webhook_guard.stores.protocol import NAME_END, PRUNED, Row
+
+PENDING = "pending"
+RUNNING = "running"
+DEAD = "dead"
+UNHANDLED = "unhandled"
+# A record's status is the first of these that any of its jobs has.
+JOB_STATES = (DEAD, RUNNING, PENDING, SUCCEEDED, DISCARDED)
+STATUSES = (*JOB_STATES, UNHANDLED, PRUNED)
+
+# Who may run a job.
+BACKGROUND = "background"  # The worker.
+INLINE = "inline"  # The request, a resend, and the worker.
+NO_RETRY = "no-retry"  # The request and a resend; the worker only after a replay.
+REQUEST_ONLY = "request-only"  # The request and a resend.
+
+MAX_LOGGED_ATTEMPTS = 100
+_MAX_STORED_REPLY = 1024 * 1024
+_SHORTEST_DEFERRAL = 0.01
+
+encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+decode = json.JSONDecoder().raw_decode
+
+
+@dataclass(slots=True)
+class Job:
+    """Stored as a list of these fields in this order."""
+
+    name: str
+    mode: str
+    state: str = PENDING
+    due: float | None = None
+    token: str | None = None
+    attempts: int = 0
+    spent: int = 0  # The attempts that count against the retry policy.
+    since: float | None = None  # When the policy's time began.
+    announced: bool = False  # Whether its death has been reported.
+    resume: list[Any] | None = None  # During an attempt outside the schedule: the state and due time to go back to.
+    reply: list[Any] | None = None
+    # For each attempt: number, start, outcome, duration, error, traceback, HTTP status, response.
+    log: list[list[Any]] = field(default_factory=list)
+
+    def lease(self, token: str, now: float, until: float, *, outside_schedule: bool = False) -> None:
+        if outside_schedule:
+            self.resume = [self.state, self.due]
+        else:
+            self.spent += 1
+        self.state, self.due, self.token = RUNNING, until, token
+        self.attempts += 1
+        if self.since is None:
+            self.since = now
+        self.log.append([self.attempts, now, RUNNING])
+        if len(self.log) > MAX_LOGGED_ATTEMPTS:
+            del self.log[1]
+
+    def settle(self, outcome: Outcome, duration: float | None, policy: RetryPolicy, now: float) -> bool:
+        """End the running attempt. True if the job has died and nobody has been told yet."""
+        resume, self.resume, self.token = self.resume, None, None
+        if outcome.kind == RELEASED and self.mode in (BACKGROUND, INLINE):
+            self.attempts -= 1
+            self.log.pop()
+        else:
+            details = (*outcome.describe(), outcome.status, outcome.response) if outcome.error or outcome.status else ()
+            self.log[-1][2:] = outcome.kind, duration, *details
+
+        if outcome.kind in (SUCCEEDED, DISCARDED):
+            self.state, self.due = outcome.kind, None
+            self.reply = _store_reply(outcome.reply) if outcome.reply else None
+        elif resume and outcome.kind != FATAL:
+            self.state, self.due = resume
+            if outcome.kind == DEFERRED and self.due is not None:
+                self.due = now + outcome.after
+        elif (wait := self._wait_after(outcome, policy, now)) is not None:
+            self.state, self.due = PENDING, now + wait
+        else:
+            self.state, self.due = DEAD, None
+        is_news = self.state == DEAD and not self.announced and not (outcome.kind == DEFERRED and self._needs_resend)
+        self.announced |= is_news
+        return is_news
+
+    def revive(self, now: float) -> None:
+        """Give a dead job a whole new schedule."""
+        self.state, self.due, self.spent, self.since = PENDING, now, 0, None
+
+    def replay(self, now: float) -> bool:
+        """Make the job due now, if it is one that a replay may run."""
+        if self.state not in (DEAD, PENDING) or self.mode == REQUEST_ONLY:
+            return False
+        if self.state == DEAD:
+            self.revive(now)
+        self.due, self.announced = now, False
+        return True
+
+    def is_suspect(self, policy: RetryPolicy) -> bool:
+        """Whether it may be what kills workers, and has little left to lose by running beside another such job."""
+        losses = [entry[2] == LOST for entry in self.log[-2:]]
+        return losses == [True, True] or (losses[-1:] == [True] and self.spent + 1 >= policy.attempts)
+
+    def stored_reply(self) -> Reply | None:
+        if self.reply is None:
+            return None
+        status, body, headers = self.reply
+        return Reply(status, body.encode("latin-1"), headers=headers)
+
+    @property
+    def _needs_resend(self) -> bool:
+        return self.mode in (NO_RETRY, REQUEST_ONLY)
+
+    def _wait_after(self, outcome: Outcome, policy: RetryPolicy, now: float) -> float | None:
+        if outcome.kind == FATAL or self._needs_resend:
+            return None
+        if outcome.kind in (RELEASED, INTERRUPTED):
+            self.spent -= 1
+            return 0.0
+        if outcome.kind == DEFERRED and self.since is not None and now - self.since <= policy.total:
+            self.spent -= 1
+            return max(outcome.after, _SHORTEST_DEFERRAL)
+        wait = policy.wait(self.spent)
+        if wait is None:
+            return None
+        return 0.0 if outcome.kind == LOST else max(wait, outcome.after)  # A lost attempt has waited out its lease.
+
+
+_job_fields = attrgetter(*Job.__slots__)
+
+
+@dataclass(slots=True)
+class Record:
+    """A row's document."""
+
+    id: str | None
+    type: str
+    position: int  # Which of the body's events this is.
+    jobs: list[Job]
+
+    @classmethod
+    def read(cls, row: Row) -> "Record":
+        id, type, position, jobs = decode(row.doc)[0]
+        return cls(id, type, position, [Job(*fields) for fields in jobs])
+
+    def columns(self) -> tuple[str, float | None, str]:
+        """The row's status, due time and document."""
+        jobs = self.jobs
+        doc = encode((self.id, self.type, self.position, list(map(_job_fields, jobs))))
+        if len(jobs) == 1:
+            return jobs[0].state, jobs[0].due, doc
+        status = min((job.state for job in jobs), key=JOB_STATES.index, default=UNHANDLED)
+        return status, min((job.due for job in jobs if job.due is not None), default=None), doc
+
+    def written_to(self, row: Row) -> Row:
+        return row.changed(*self.columns())
+
+    def leased_with(self, token: str) -> Job | None:
+        for job in self.jobs:
+            if job.token == token:
+                return job
+        return None
+
+
+def new_row(key: str, box: str, queue: str, record: Record, at: float, body: str) -> Row:
+    """The fields that never change. `record.written_to` fills in the others."""
+    is_in_key = record.id is None or key.partition(NAME_END)[0] == record.id
+    alias = None if is_in_key else printable(record.id or "")
+    return tuple.__new__(Row, (key, box, queue, printable(record.type), alias, at, body, "", None, "", ""))
+
+
+def _store_reply(reply: Reply) -> list[Any] | None:
+    if len(reply.body) > _MAX_STORED_REPLY:
+        return None
+    headers = {name: value for name, value in reply.headers.items() if name != "set-cookie"}
+    return [reply.status, reply.body.decode("latin-1"), headers]
