@@ -1,0 +1,125 @@
+"""The WSGI adapter."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from http import HTTPStatus
+from io import BytesIO
+from os import getpid
+from typing import Any
+
+from webhook_guard.concurrency import BLOCKING, Promise, drive, shared_loop
+from webhook_guard.errors import Rejected
+from webhook_guard.events import Event
+from webhook_guard.middleware.host import Host, check_host
+from webhook_guard.receiving.exchange import DRAIN_SECONDS, VERIFIED, BodyBuffer, Exchange, cut_short, too_slow
+from webhook_guard.receiving.routing import Match
+from webhook_guard.replies import Reply
+
+Environ = dict[str, Any]
+App = Callable[[Environ, Any], Iterable[bytes]]
+
+_CHUNK = 64 * 1024
+_STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
+
+
+class WSGIMiddleware:
+    """Answers the guard's paths, and passes everything else to `app` untouched."""
+
+    def __init__(self, app: App, guard: Host) -> None:
+        self.app = app
+        self.guard = check_host(guard)
+
+    def __call__(self, environ: Environ, start_response: Any) -> Iterable[bytes]:
+        guard = self.guard
+        if guard.has_worker and guard.working_in != getpid():
+            guard.start_on(shared_loop())
+
+        path, root = environ.get("PATH_INFO", ""), environ.get("SCRIPT_NAME", "")
+        if not path.isascii():
+            path = path.encode("latin-1", "replace").decode("utf-8", "replace")
+        found = guard.router.match(path)
+        if found is None and root:
+            found, root = guard.router.match(root + path), ""
+        if found is None or VERIFIED in environ:
+            return self.app(environ, start_response)
+        return self.answer(found, root, environ, start_response)
+
+    def answer(self, found: Match, root: str, environ: Environ, start_response: Any) -> Iterable[bytes]:
+        exchange = _Exchange(self.app, environ, root)
+        reply = drive(found[0].serve(exchange, found[1], BLOCKING))
+        headers = [(name.decode(), value.decode("latin-1")) for name, value in reply.raw_headers]
+        start_response(_STATUS_LINES.get(reply.status) or f"{reply.status} Unknown", headers)
+        body = b"" if exchange.method == "HEAD" else reply.body
+        return exchange.then_drain(body) if exchange.to_drain else [body]
+
+
+class _Exchange(Exchange):
+    def __init__(self, app: App, environ: Environ, root: str) -> None:
+        self._app = app
+        self.native = environ
+        self.method = environ["REQUEST_METHOD"]
+        self.headers = {
+            key.removeprefix("HTTP_").replace("_", "-").lower(): value.strip(" \t")
+            for key, value in environ.items()
+            if key.startswith(("HTTP_", "CONTENT_")) and value
+        }
+        self.query = environ.get("QUERY_STRING", "")
+        self.is_https = environ.get("wsgi.url_scheme") == "https"
+        self.root = root
+
+    async def read(self, limit: int, timeout: float) -> bytes:
+        """Not Werkzeug's reader, which cuts a long body short without a word."""
+        self.to_drain = 0
+        if self.length is None and not self.native.get("wsgi.input_terminated"):
+            if "transfer-encoding" in self.headers:
+                raise Rejected("length_required", "this server cannot tell where a chunked body ends")
+            return b""
+        wanted = limit + 1 if self.length is None else self.length
+        buffer, stream, deadline = BodyBuffer(limit), self.native["wsgi.input"], time.monotonic() + timeout
+        while buffer.size < wanted:
+            # A blocked read cannot be interrupted, so the deadline is checked between reads.
+            if buffer.size and time.monotonic() > deadline:
+                raise too_slow()
+            try:
+                chunk: bytes = stream.read(min(_CHUNK, wanted - buffer.size))
+            except TimeoutError:
+                raise too_slow() from None
+            except Exception as error:  # Each server has its own exception for a broken stream.
+                raise cut_short() from error
+            if len(chunk) == self.length:
+                return chunk
+            if not chunk:
+                break
+            buffer.add(chunk)
+        return buffer.finish(self.length)
+
+    def then_drain(self, reply: bytes) -> Iterator[bytes]:
+        yield reply
+        deadline = time.monotonic() + DRAIN_SECONDS
+        with suppress(Exception):
+            while self.to_drain > 0 and time.monotonic() < deadline:
+                self.to_drain -= len(self.native["wsgi.input"].read(min(_CHUNK, self.to_drain))) or self.to_drain
+
+    def forward(self, path: str, body: bytes, events: list[Event]) -> Promise[Reply]:
+        environ = {**self.native, "wsgi.input": BytesIO(body), "CONTENT_LENGTH": str(len(body)), VERIFIED: events}
+        environ.pop("HTTP_TRANSFER_ENCODING", None)
+        path = path.encode().decode("latin-1")
+        environ["PATH_INFO"] = path if self.root else path.removeprefix(environ.get("SCRIPT_NAME", ""))
+        return BLOCKING.start(self._call_view, environ)
+
+    def _call_view(self, environ: Environ) -> Reply:
+        started: list[Any] = []
+        chunks: list[bytes] = []
+
+        def start_response(status: str, headers: Any, exc_info: Any = None) -> Callable[[bytes], None]:
+            started[:] = int(status[:3]), headers
+            return chunks.append
+
+        response = self._app(environ, start_response)
+        try:
+            chunks.extend(response)
+        finally:
+            if hasattr(response, "close"):
+                response.close()
+        return Reply(started[0], b"".join(chunks), headers=started[1])

@@ -1,0 +1,226 @@
+"""What happens to authentic events: they are recorded, and their inline handlers are run."""
+
+import time
+from collections.abc import Awaitable
+from copy import copy
+from functools import partial
+
+from webhook_guard.concurrency import Promise, Runner
+from webhook_guard.errors import Rejected
+from webhook_guard.events import Event
+from webhook_guard.jobs.engine import Engine, lease_lost
+from webhook_guard.jobs.leases import Lease
+from webhook_guard.jobs.outcomes import DEFERRED, DISCARDED, FATAL, RELEASED, SUCCEEDED, FatalError, Outcome, outcome_of
+from webhook_guard.jobs.states import INLINE, NO_RETRY, REQUEST_ONLY, UNHANDLED, Job
+from webhook_guard.providers.request import Request
+from webhook_guard.providers.seals import broken_seal
+from webhook_guard.receiving.arrivals import Arrival, key_of, unreadable_row
+from webhook_guard.receiving.dispatch import Dispatcher, private_copy
+from webhook_guard.receiving.endpoints import Endpoint
+from webhook_guard.receiving.envelopes import wrap
+from webhook_guard.receiving.exchange import Exchange
+from webhook_guard.receiving.invoking import outcome_of_result
+from webhook_guard.replies import Reply
+from webhook_guard.stores import Body, Row
+from webhook_guard.stores.commits import Insert
+from webhook_guard.stores.protocol import make_key, token
+
+VIEW = "(view)"
+SEALS = "seals"
+
+# A request with several events or handlers is answered with the first of these that applies to any.
+_VERDICTS = ("handler_failed", "in_progress", "retry_later", "handled", "queued", "discarded", "duplicate", "unhandled")
+_RANK = {verdict: rank for rank, verdict in enumerate(_VERDICTS)}
+_VERDICT_OF = {SUCCEEDED: "handled", DISCARDED: "discarded", DEFERRED: "retry_later", RELEASED: "in_progress"}
+
+
+class Intake:
+    """One request's. After `take`, `verdict` says what happened and `reply` is a handler's own answer, if any."""
+
+    __slots__ = ("_dispatcher", "_endpoint", "_exchange", "_request", "_runner", "reply", "retry_after", "verdict")
+
+    def __init__(
+        self, dispatcher: Dispatcher, endpoint: Endpoint, exchange: Exchange, request: Request, runner: Runner
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._endpoint = endpoint
+        self._exchange = exchange
+        self._request = request
+        self._runner = runner
+        self.verdict = "unhandled"
+        self.reply: Reply | None = None
+        self.retry_after = 0.0
+
+    async def dispatch(self, events: list[Event]) -> None:
+        """Without a store."""
+        endpoint = self._endpoint
+        for position, event in enumerate(events):
+            event.state = self._exchange.state
+            event._record = partial(_key_alone, endpoint, event, self._request, position)
+            handlers = endpoint.matching(event.type)
+            for handler in handlers:
+                own = _for_handler(event, handler.name, 1, is_last=handler is handlers[-1] and not endpoint.forward)
+                self._note(await self._dispatcher.handle(own, handler.name, self._runner, None))
+        if endpoint.forward and events:
+            view = self._start_view([_for_handler(event, VIEW, 1, is_last=True) for event in events])
+            self._note(await self._await_view(view, events[0]))
+
+    async def take(self, engine: Engine, events: list[Event]) -> None:
+        if not events:
+            return
+        endpoint, request, runner = self._endpoint, self._request, self._runner
+        if not engine.is_open:
+            await engine.open(runner)
+        if seal := endpoint.provider.seal(request):
+            await self._check_seal(engine, seal)
+
+        keys = [key_of(endpoint, event, request, position) for position, event in enumerate(events)]
+        # A resend of a batch would run its keyless items again, so the worker alone retries it.
+        is_batch = len(events) > 1 or endpoint.provider.batch is not None
+        is_final = is_batch and not all(dedupes for _, dedupes in keys)
+        is_interactive = endpoint.provider.is_interactive(request)
+        body, now, arrivals = wrap(request, events[0]), engine.now(), {}
+        for position, (event, (key, dedupes)) in enumerate(zip(events, keys, strict=True)):
+            if key not in arrivals:
+                no_retry = is_interactive or (not dedupes and not is_final and endpoint.provider.resends)
+                plan = partial(self._plan, event.type, now, NO_RETRY if no_retry else INLINE)
+                arrivals[key] = Arrival(engine, key, event, position, body.id, plan, now)
+        recorded = list(arrivals.values())
+        await self._record(engine, recorded, body)
+        if any(arrival.leases for arrival in recorded):
+            await self._run_inline(engine, recorded, is_final)
+        for arrival in recorded:
+            self._weigh("queued" if is_final and arrival.verdict == "in_progress" else arrival.verdict)
+
+    async def keep_unreadable(self, engine: Engine, rejection: Rejected) -> None:
+        await engine.open(self._runner)
+        event = self._endpoint.provider.blank_event(self._request, None, 0)
+        body, error = wrap(self._request, event), FatalError(rejection.detail)
+        row, lease = unreadable_row(engine, self._request, body.id, Outcome(FATAL, error))
+        insert = Insert(row)
+        await self._runner.wait(engine.commit([insert], body))
+        if insert.row is row:
+            lease.subject, event._record = event, row.key
+            await self._dispatcher.mourn(lease, error, self._runner)
+
+    def _plan(self, type: str, now: float, inline_mode: str) -> list[Job]:
+        jobs = self._dispatcher.plan(self._endpoint.name, type, now, inline_mode)
+        return [*jobs, Job(VIEW, REQUEST_ONLY, due=now)] if self._endpoint.forward else jobs
+
+    async def _check_seal(self, engine: Engine, seal: str) -> None:
+        key, fingerprint = make_key(None, (SEALS, self._endpoint.provider.name, seal)), self._request.fingerprint()
+        insert = Insert(Row(key, SEALS, "", "", None, engine.now(), None, SUCCEEDED, None, fingerprint, token()))
+        await self._runner.wait(engine.commit([insert]))
+        if insert.row and insert.row.doc != fingerprint:
+            raise broken_seal()
+
+    async def _record(self, engine: Engine, arrivals: list[Arrival], body: Body) -> None:
+        # If the request is cancelled here, nobody holds the leases; they run out, and the worker takes over.
+        await self._runner.wait(engine.commit(arrivals, body))
+        for arrival in arrivals:
+            while arrival.verdict == "displaces":
+                if arrival.row and arrival.row.status == UNHANDLED:
+                    await self._runner.block(engine.store.prune, [arrival.row], False)
+                arrival.row = None
+                await self._runner.wait(engine.commit([arrival], body))
+            if arrival.verdict in ("queued", "in_progress"):
+                engine.wake()
+            self.reply = self.reply or arrival.reply
+
+    async def _run_inline(self, engine: Engine, arrivals: list[Arrival], is_final: bool) -> None:
+        runner, dispatcher = self._runner, self._dispatcher
+        leases = [lease for arrival in arrivals for lease in arrival.leases]
+        engine.hold(leases)
+        try:
+            await self._give_events(engine, arrivals)
+            views = [lease for lease in leases if lease.name == VIEW] if self._endpoint.forward else []
+            for lease in leases:
+                if lease.name != VIEW:
+                    perform = partial(dispatcher.handle, lease.subject, lease.name, runner, lease)
+                    self._note(await engine.run(lease, perform, runner), is_final)
+                    if len(lease.record.jobs) > 1:  # The next handler may crash the process.
+                        await engine.conclude(lease, runner)
+            if views:
+                await self._run_view(engine, views)
+        finally:
+            engine.release(leases)
+        for lease in leases:
+            await engine.conclude(lease, runner)
+
+    async def _give_events(self, engine: Engine, arrivals: list[Arrival]) -> None:
+        """A resend's jobs get the event as first recorded: under a `dedupe_key`, the two may differ."""
+        resent = {arrival.row.body for arrival in arrivals if arrival.leases and not arrival.is_new and arrival.row}
+        stored = await self._runner.block(engine.store.bodies, list(filter(None, resent))) if resent else ()
+        bodies = {body.id: body for body in stored}
+        for arrival in arrivals:
+            event = arrival.event
+            event._record, event.state = arrival.key, self._exchange.state
+            for lease in arrival.leases:
+                lease.row = arrival.row or lease.row
+                lease.body = bodies.get(lease.row.body or "")
+                if lease.body and lease.name != VIEW and not self._dispatcher.stored_event(lease)[1]:
+                    lease.subject.state = event.state
+                else:
+                    lease.subject = _for_handler(event, lease.name, lease.attempt, is_last=lease is arrival.leases[-1])
+            for death in arrival.deaths:
+                death.subject = event
+                await self._dispatcher.mourn(death, lease_lost(), self._runner)
+
+    async def _run_view(self, engine: Engine, leases: list[Lease]) -> None:
+        """The view runs once for the whole request, and its outcome is that of each event."""
+        started = time.perf_counter()
+        try:
+            for lease in leases:
+                lease.has_begun = True
+            view = self._start_view([lease.subject for lease in leases])
+            for lease in leases:
+                lease.detached = view
+            outcome = await self._await_view(view, leases[0].subject)
+        except BaseException as error:
+            for lease in leases:
+                engine.abandon(lease, error, started)
+            raise
+        for lease in leases:
+            engine.settle(lease, outcome, time.perf_counter() - started)
+        self._note(outcome)
+
+    def _start_view(self, events: list[Event]) -> Promise[Outcome]:
+        outcome: Promise[Outcome] = Promise()
+        response = self._exchange.forward(
+            self._endpoint.path.format_map(self._request.params), self._request.body, events
+        )
+        response.then(
+            lambda: outcome.keep(outcome_of(response.error) if response.error else outcome_of_result(response.result()))
+        )
+        return outcome
+
+    def _await_view(self, view: Promise[Outcome], event: Event) -> Awaitable[Outcome]:
+        return self._dispatcher.attempt(event, VIEW, self._runner.wait(view), self._runner)
+
+    def _note(self, outcome: Outcome, is_final: bool = False) -> None:
+        verdict = _VERDICT_OF.get(outcome.kind, "handler_failed")
+        if _RANK[verdict] >= _RANK["handled"]:
+            self.reply = self.reply or outcome.reply
+        elif is_final:
+            verdict = "queued"
+        else:
+            self.retry_after = max(self.retry_after, outcome.after)
+            if outcome.reply and (self.reply is None or self.reply.status < 300):
+                self.reply = outcome.reply
+        self._weigh(verdict)
+
+    def _weigh(self, verdict: str) -> None:
+        if _RANK[verdict] < _RANK[self.verdict]:
+            self.verdict = verdict
+
+
+def _for_handler(event: Event, name: str, attempt: int, *, is_last: bool) -> Event:
+    if not is_last:
+        event = copy(event)
+        event.payload = private_copy(event.payload)
+    event._handler, event.attempt = name, attempt
+    return event
+
+
+def _key_alone(endpoint: Endpoint, event: Event, request: Request, position: int) -> str:
+    return key_of(endpoint, event, request, position)[0]
