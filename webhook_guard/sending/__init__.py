@@ -1,0 +1,1 @@
+"""Sending webhooks: subscriptions, address checks and delivery."""

@@ -1,0 +1,80 @@
+"""Which URLs and addresses the sender will post to. Nothing here does I/O.
+
+The table is our own because `ipaddress.is_global` passes NAT64, multicast and more, and differs between Pythons.
+"""
+
+import socket
+from collections.abc import Iterable
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+
+from webhook_guard.errors import ConfigError, InvalidURL
+
+MAX_URL_LENGTH = 2048
+
+_GLOBAL_IPV6 = ip_network("2000::/3")
+_NOT_PUBLIC = [
+    ip_network(network)
+    for network in (
+        *("0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12"),
+        *("192.0.0.0/24", "192.0.2.0/24", "192.88.99.0/24", "192.168.0.0/16", "198.18.0.0/15"),
+        *("198.51.100.0/24", "203.0.113.0/24", "224.0.0.0/4", "240.0.0.0/4"),
+        "168.63.129.16/32",  # Azure's platform endpoint, which is inside every virtual network.
+        *("2001::/23", "2001:db8::/32", "2002::/16", "3fff::/20"),
+    )
+]
+
+
+class AddressPolicy:
+    def __init__(
+        self, allow_http: bool = False, allow_networks: Iterable[str | IPv4Network | IPv6Network] = ()
+    ) -> None:
+        self._schemes = ("https", "http") if allow_http else ("https",)
+        networks = [allow_networks] if isinstance(allow_networks, str) else allow_networks
+        try:
+            self._allowed = [ip_network(str(network).strip(), strict=False) for network in networks]
+        except (ValueError, TypeError) as error:
+            raise ConfigError(f"allow_networks takes networks such as '10.1.0.0/16': {error}") from None
+
+    def allows(self, address: str | IPv4Address | IPv6Address) -> bool:
+        ip = ip_address(address)
+        if isinstance(ip, IPv6Address):
+            ip = ip.ipv4_mapped or ip
+        if any(ip in network for network in self._allowed):
+            return True
+        return (ip.version == 4 or ip in _GLOBAL_IPV6) and not any(ip in network for network in _NOT_PUBLIC)
+
+    def check_url(self, url: str) -> str:
+        """The URL as it will be requested. A name is not looked up here; its addresses are checked when dialled."""
+        from yarl import URL  # The parser that aiohttp dials by, so that the two cannot disagree.
+
+        url = url.strip("\ufeff \t\r\n") if isinstance(url, str) else ""
+        if len(url) > MAX_URL_LENGTH or not url.isprintable() or " " in url or "\\" in url:
+            raise InvalidURL(f"a URL holds no spaces or backslashes, and at most {MAX_URL_LENGTH} characters")
+        try:
+            parsed = URL(url).with_fragment(None)
+            host, port = (parsed.raw_host or "").rstrip("."), parsed.port
+            host.encode("idna")
+        except (ValueError, IndexError):
+            raise InvalidURL("the URL does not parse") from None
+        if parsed.scheme not in self._schemes or not host or not port or ("%" in host and ":" not in host):
+            raise InvalidURL(f"the URL must start with {' or '.join(f'{s}://' for s in self._schemes)} and name a host")
+        if parsed.raw_user or parsed.raw_password:
+            raise InvalidURL("the URL must not hold a user name or password; the signature authenticates a delivery")
+        literal = _literal(host)
+        if literal is None:
+            return str(parsed)
+        if not self.allows(literal):
+            raise InvalidURL(f"{literal} is not a public address; allow_networks makes exceptions")
+        return str(parsed if f".{host}".endswith(".localhost") else parsed.with_host(str(literal)))
+
+
+def _literal(host: str) -> IPv4Address | IPv6Address | None:
+    """The address that a host spells, in any of the forms that resolvers accept: 0x7f.1, 2130706433, 0177.0.0.1."""
+    if f".{host}".endswith(".localhost"):
+        return IPv4Address("127.0.0.1")
+    try:
+        return IPv6Address(host) if ":" in host else IPv4Address(socket.inet_aton(host))
+    except (ValueError, OSError):
+        if ":" in host or host.rpartition(".")[2].isdigit():
+            raise InvalidURL("the host is neither a name nor an address") from None
+        return None
