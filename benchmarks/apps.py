@@ -1,0 +1,233 @@
+"""The apps under load: ours, and what users would write instead. Each reads the payload and counts it.
+
+`BENCH_APP` holds the name of a function here and its arguments, as JSON. `GET /stats` reports the count.
+"""
+
+import asyncio
+import hmac
+import json
+import logging
+import os
+import sqlite3
+import statistics
+import threading
+import time
+
+import fastapi
+import flask
+import standardwebhooks
+import stripe
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+from benchmarks.events import SECRET
+from webhook_guard import ASGIMiddleware, WebhookGuard, providers, verified_event
+
+handled = []
+delays = []
+OK = {"status": "ok"}
+
+
+def create():
+    name, options = json.loads(os.environ["BENCH_APP"])
+    return globals()[name](**options)
+
+
+def use(payload):
+    payload["id"], payload["type"]
+    handled.append(None)
+
+
+def stats():
+    return {"handled": len(handled), "delay": statistics.median(delays) if delays else None}
+
+
+def new_fastapi():
+    app = fastapi.FastAPI()
+    app.get("/stats")(stats)
+    return app
+
+
+def new_flask():
+    app = flask.Flask(__name__)
+    app.get("/stats")(stats)
+    return app
+
+
+def ours(store=None, wsgi=False, handler="async", background=False, worker=False, scheme="stripe"):
+    logging.getLogger("webhook_guard").addHandler(logging.FileHandler(os.devnull))
+    guard = WebhookGuard(store, worker=worker)
+    provider = providers.HMAC(SECRET) if scheme == "form" else providers.Stripe(SECRET)
+    endpoint = guard.endpoint("/hook", provider, background=background, forward=handler == "view", max_body_size=2**25)
+    app = new_flask() if wsgi else new_fastapi()
+
+    def plain(event):
+        use(event.payload)
+
+    async def coroutine(event):
+        use(event.payload)
+
+    async def timed(event):
+        use(event.payload)
+        delays.append(time.time() - event.received_at.timestamp())
+
+    async def view(request: fastapi.Request):
+        use(verified_event(request).payload)
+        return OK
+
+    if handler == "view":
+        app.post("/hook")(view)
+    else:
+        endpoint.on("invoice.paid", name="handle")({"def": plain, "async": coroutine, "timed": timed}[handler])
+    if wsgi:
+        guard.init_app(app)
+    else:
+        app.add_middleware(ASGIMiddleware, guard=guard)
+    return app
+
+
+def with_sdk(body, headers):
+    return stripe.Webhook.construct_event(body, headers["stripe-signature"], SECRET)
+
+
+def lean(body, headers):
+    stripe.WebhookSignature.verify_header(body.decode(), headers["stripe-signature"], SECRET, 300)
+    return json.loads(body)
+
+
+def sqlite_insert(url):
+    lock, db = threading.Lock(), sqlite3.connect(url.removeprefix("sqlite:///"), check_same_thread=False)
+    db.executescript(
+        "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE events (id TEXT PRIMARY KEY, body)"
+    )
+
+    def insert(id, body):
+        with lock, db:
+            db.execute("INSERT OR IGNORE INTO events VALUES (?, ?)", (id, body))
+
+    return insert
+
+
+def on_loop(url):
+    insert = sqlite_insert(url)
+
+    async def record(id, body):
+        insert(id, body)
+
+    return record
+
+
+def in_thread(url):
+    insert = sqlite_insert(url)
+    return lambda id, body: asyncio.to_thread(insert, id, body)
+
+
+def with_asyncpg(url):
+    import asyncpg
+
+    async def connect():
+        pool = await asyncpg.create_pool(url)
+        await pool.execute("CREATE TABLE events (id text PRIMARY KEY, body bytea)")
+        return pool
+
+    pools = []
+
+    async def record(id, body):
+        if not pools:
+            pools.append(asyncio.create_task(connect()))
+        await (await pools[0]).execute("INSERT INTO events VALUES ($1, $2) ON CONFLICT DO NOTHING", id, body)
+
+    return record
+
+
+def with_set_nx(url):
+    import redis.asyncio
+
+    client = redis.asyncio.from_url(url)
+    return lambda id, body: client.set(id, body, nx=True)
+
+
+def with_celery(url):
+    import celery
+
+    @celery.Celery(broker=url).task(ignore_result=True)
+    def task(body):
+        pass
+
+    async def record(id, body):
+        task.delay(body.decode())
+
+    return record
+
+
+def fastapi_peer(verify, record=None, store=None):
+    app, check, save = new_fastapi(), globals()[verify], record and globals()[record](store)
+
+    @app.post("/hook")
+    async def hook(request: fastapi.Request):
+        body = await request.body()
+        event = check(body, request.headers)
+        if save:
+            await save(event["id"], body)
+        use(event)
+        return OK
+
+    return app
+
+
+def fastapi_form():
+    app = new_fastapi()
+
+    @app.post("/hook")
+    async def hook(request: fastapi.Request):
+        expected = hmac.digest(SECRET.encode(), await request.body(), "sha256").hex()
+        if not hmac.compare_digest(expected, request.headers["x-signature"]):
+            raise fastapi.HTTPException(401)
+        use(await request.form())
+        return OK
+
+    return app
+
+
+def flask_peer(store=None, wsgi=True):
+    app, insert = new_flask(), store and sqlite_insert(store)
+
+    @app.post("/hook")
+    def hook():
+        body = flask.request.get_data()
+        event = with_sdk(body, flask.request.headers)
+        if insert:
+            insert(event["id"], body)
+        use(event)
+        return OK
+
+    return app
+
+
+def starlette_peer():
+    webhook = standardwebhooks.Webhook(SECRET)
+
+    async def hook(request):
+        use(webhook.verify(await request.body(), request.headers))
+        return JSONResponse(OK)
+
+    return Starlette(routes=[Route("/hook", hook, methods=["POST"]), Route("/stats", lambda _: JSONResponse(stats()))])
+
+
+def receiver():
+    """As little as a subscriber can do. One at /hang never answers."""
+
+    async def app(scope, receive, send):
+        if scope["type"] != "http":
+            return
+        while (await receive()).get("more_body"):
+            pass
+        if scope["path"] == "/hang":
+            await receive()
+            return
+        body = json.dumps(stats()).encode() if scope["path"] == "/stats" else handled.append(None) or b""
+        await send({"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"%d" % len(body))]})
+        await send({"type": "http.response.body", "body": body})
+
+    return app

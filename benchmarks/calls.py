@@ -1,0 +1,165 @@
+"""What one call costs, with no server."""
+
+import base64
+import json
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import standardwebhooks
+import stripe
+
+from benchmarks import events
+from benchmarks.results import Result, elapsed, microseconds, take_turns
+from webhook_guard import ASGIMiddleware, WebhookGuard, WSGIMiddleware, providers
+
+ROUNDS = 9
+URL = "https://shop.test/hook"
+SETTINGS = {
+    "alipay": {"app_id": "1"},
+    "apple_app_store": {"bundle_id": "test.shop", "app_apple_id": 1},
+    "aws_sns": {"topic_arn": "arn:aws:sns:us-east-1:123456789012:orders"},
+    "google_pubsub": {"audience": URL, "service_account_email": "push@shop.test"},
+    "kick": {"broadcaster_user_id": 1},
+    "paypal": {"webhook_id": "1"},
+    "wechat_pay": {"api_v3_key": "k" * 32, "mchid": "1"},
+    "wise": {"profile_id": 1},
+}
+
+
+def verify() -> Iterator[Result]:
+    for label, size, sdk_target, standard_target in (("1 KB", 1024, 10, 1.2), ("1 MB", 1_000_000, 1, 1)):
+        body, headers = events.stripe(events.bodies(size)())
+        _, standard_headers = events.standard(body)
+        ours, header = providers.Stripe(events.SECRET), headers["Stripe-Signature"]
+        assert ours.verify(body, headers)[0].type == "invoice.paid"
+
+        def lean(body=body, header=header):
+            stripe.WebhookSignature.verify_header(body.decode(), header, events.SECRET, 300)
+            return json.loads(body)
+
+        calls = {
+            "ours": partial(ours.verify, body, headers),
+            "Stripe SDK": partial(stripe.Webhook.construct_event, body, header, events.SECRET),
+            "Stripe lean": lean,
+            "standardwebhooks": partial(standardwebhooks.Webhook(events.SECRET).verify, body, standard_headers),
+        }
+        times = take_turns({name: microseconds(call) for name, call in calls.items()}, ROUNDS)
+        for peer, target in (("Stripe SDK", sdk_target), ("Stripe lean", None), ("standardwebhooks", standard_target)):
+            yield Result(f"`verify()`, {label}", "µs", times["ours"], peer, times[peer], target)
+
+
+def other_routes() -> Iterator[Result]:
+    guard = WebhookGuard("memory://")
+    for number in range(50):
+        guard.endpoint(f"/api/hooks/v{number}" + "/{tenant}" * (number % 2), providers.Stripe(events.SECRET))
+    guard.start()
+
+    async def asgi(scope, receive, send):
+        pass
+
+    def wsgi(environ, start_response):
+        return []
+
+    def drive(app, scope={"type": "http", "path": "/api/orders/1234", "root_path": ""}):  # noqa: B006
+        for _ in app(scope, None, None).__await__():
+            pass
+
+    environ = {"PATH_INFO": "/api/orders/1234", "SCRIPT_NAME": ""}
+    for name, bare, guarded in (
+        ("ASGI", partial(drive, asgi), partial(drive, ASGIMiddleware(asgi, guard))),
+        ("WSGI", partial(wsgi, environ, None), partial(WSGIMiddleware(wsgi, guard), environ, None)),
+    ):
+        times = take_turns({"bare": microseconds(bare), "guarded": microseconds(guarded)}, ROUNDS)
+        yield Result(f"Added to another route, {name}, 50 endpoints", "µs", times["guarded"] - times["bare"], target=2)
+    guard.close()
+
+
+def start_up() -> Iterator[Result]:
+    probe = "import time; t = time.perf_counter(); import webhook_guard; print(time.perf_counter() - t)"
+    imports = [float(subprocess.check_output([sys.executable, "-c", probe])) for _ in range(ROUNDS)]
+    yield Result("`import webhook_guard`", "ms", statistics.median(imports) * 1000, target=100)
+    run = partial(subprocess.check_output, [Path(sys.executable).with_name("webhook-guard"), "--help"])
+    yield Result(
+        "`webhook-guard --help`", "ms", statistics.median(elapsed(run) for _ in range(ROUNDS)) * 1000, target=200
+    )
+
+
+def presets() -> Iterator[Result]:
+    for name, cls in providers.catalogue().items():
+        private, public = cls.algorithm.generate()
+        if name in ("svix", "standard_webhooks"):
+            private = public = events.SECRET
+        provider = cls(public, **SETTINGS.get(name, {}))
+        if name == "apple_app_store":  # Its key is a chain of certificates.
+            provider, private = provider.with_throwaway_key(), None
+        for label, size in (("1 KB", 1024), ("200 KB", 200_000)):
+            payload = {"data": events.invoice(size)["data"]}
+            if name in ("twilio", "alipay"):
+                payload = {f"Field{n}": "café and more " * (size // 400) for n in range(20)}
+            body, headers, url = provider.sign(payload, type="paid", id="1", url=URL, private_key=private)
+            ours = partial(provider.verify, body, headers, url=url)
+            assert len(ours()) == 1
+            sdk = _sdk(name, public, body, {name.lower(): value for name, value in headers.items()})
+            assert sdk is None or sdk() is not False, name
+            times = take_turns({call: microseconds(call, 0.01) for call in (ours, sdk) if call}, 5)
+            yield Result(f"`{name}`, {label}", "µs", times[ours], "SDK", times.get(sdk), 1 if sdk else None)
+
+
+def _sdk(name, key, body, headers):
+    """The vendor's own check, set up once, and then the parse that ours includes."""
+
+    def then_parse(check):
+        return lambda: check() is not False and json.loads(body)
+
+    if name == "stripe":
+        return partial(stripe.Webhook.construct_event, body, headers["stripe-signature"], key)
+    if name == "standard_webhooks":
+        return partial(standardwebhooks.Webhook(key).verify, body, headers)
+    if name == "svix":
+        from svix.webhooks import Webhook
+
+        return then_parse(partial(Webhook(key).verify, body, headers))
+    if name == "slack":
+        from slack_sdk.signature import SignatureVerifier
+
+        return then_parse(partial(SignatureVerifier(key).is_valid_request, body, headers))
+    if name == "twilio":
+        from urllib.parse import parse_qsl
+
+        from twilio.request_validator import RequestValidator
+
+        validate = RequestValidator(key).validate
+        return lambda: validate(URL, dict(parse_qsl(body.decode(), True)), headers["x-twilio-signature"])
+    if name == "razorpay":
+        import razorpay
+
+        check = razorpay.Client().utility.verify_webhook_signature
+        return then_parse(lambda: check(body.decode(), headers["x-razorpay-signature"], key))
+    if name == "line":
+        from linebot.v3 import WebhookParser
+
+        parser = WebhookParser(key)
+        return then_parse(lambda: parser.signature_validator.validate(body.decode(), headers["x-line-signature"]))
+    if name == "adyen":
+        from Adyen.util import is_valid_hmac_notification
+
+        return lambda: is_valid_hmac_notification(json.loads(body), key)
+    if name == "discord":
+        from discord_interactions import verify_key
+
+        signed = headers["x-signature-ed25519"], headers["x-signature-timestamp"], key.public_bytes_raw().hex()
+        return then_parse(partial(verify_key, body, *signed))
+    if name == "sendgrid":
+        from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+        from sendgrid.helpers.eventwebhook import EventWebhook
+
+        webhook = EventWebhook(
+            base64.b64encode(key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)).decode()
+        )
+        signed = [headers[f"x-twilio-email-event-webhook-{part}"] for part in ("signature", "timestamp")]
+        return then_parse(lambda: webhook.verify_signature(body.decode(), *signed))
+    return None
