@@ -1,0 +1,112 @@
+"""From a request to a page: access first, then the route, with every failure turned into a page that explains it."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+from urllib.parse import parse_qsl, quote
+
+from webhook_guard.concurrency import Runner
+from webhook_guard.dashboard import views
+from webhook_guard.dashboard.access import Access, is_same_origin, is_wsgi
+from webhook_guard.dashboard.rendering import Renderer, Visit
+from webhook_guard.dashboard.views import Box
+from webhook_guard.errors import ConfigError, StoreUnavailable
+from webhook_guard.jobs.service import Service
+from webhook_guard.log import logger, printable
+from webhook_guard.receiving.exchange import Exchange
+from webhook_guard.receiving.inbox import Inbox
+from webhook_guard.receiving.routing import REST, parameters_of
+from webhook_guard.replies import Reply
+from webhook_guard.sending.sender import Sender
+
+View = Callable[[Visit], Reply]
+_CHALLENGE = {"www-authenticate": 'Basic realm="Webhooks", charset="UTF-8"'}
+
+
+class Dashboard:
+    """Made by `WebhookGuard.dashboard`, which documents the settings."""
+
+    def __init__(
+        self,
+        path: str,
+        guard: Service,
+        inbox: Inbox,
+        sender: Service | None = None,
+        *,
+        password: str | None = None,
+        authorize: Callable[[Any], Any] | None = None,
+    ) -> None:
+        if parameters_of(path):
+            raise ConfigError("the dashboard's path cannot hold parameters")
+        if not isinstance(sender, Sender | None):
+            raise ConfigError(f"sender= takes a Sender, not {type(sender).__name__}")
+        if guard.store is None and sender is None:
+            raise ConfigError("the dashboard needs a store, and store=None was given")
+        self._access = Access(password, authorize)
+        self._path = quote(path)
+        self._pages: dict[str, View] = {}
+        self._actions: dict[str, View] = {}
+
+        boxes = []
+        if guard.store is not None:
+            boxes.append(self._add(Box("events", "event", "endpoint", "received", guard)))
+            self._pages["refused"] = partial(views.refused, inbox)
+        if sender is not None:
+            boxes.append(self._add(Box("deliveries", "delivery", "subscription", "queued", sender)))
+            self._pages["subscriptions"] = partial(views.subscriptions, sender)
+        self._pages[""] = partial(views.overview, boxes)
+        self._renderer = Renderer(
+            [name for name in ("events", "refused", "deliveries", "subscriptions") if name in self._pages]
+        )
+
+    async def serve(self, exchange: Exchange, params: Mapping[str, str], runner: Runner) -> Reply:
+        view = await self._choose(exchange, params[REST], runner)
+        query = {name: value.strip() for name, value in parse_qsl(exchange.query)}
+        return await runner.block(_show, view, Visit(self._renderer, self._base(exchange), params[REST], query))
+
+    def _add(self, box: Box) -> Box:
+        self._pages[box.plural] = partial(views.listing, box)
+        self._pages[f"{box.plural}/show"] = partial(views.entry, box)
+        self._pages[f"{box.plural}/body"] = partial(views.body, box)
+        self._actions[f"{box.plural}/replay"] = partial(views.replay_one, box)
+        self._actions[f"{box.plural}/replay-all"] = partial(views.replay_all, box)
+        return box
+
+    async def _choose(self, exchange: Exchange, route: str, runner: Runner) -> View:
+        if not self._access.has_password(exchange):
+            return _refusal(401, "Give the dashboard's password, with any user name.", _CHALLENGE)
+        if not await self._access.is_authorized(exchange, runner):
+            return _refusal(403, "You are not allowed to see this page.")
+        if route in self._pages:
+            if exchange.method not in ("GET", "HEAD"):
+                return _refusal(405, "This page can only be read.", {"allow": "GET, HEAD"})
+            return self._pages[route]
+        if route not in self._actions:
+            return _refusal(404, "There is no such page.")
+        if exchange.method != "POST":
+            return _refusal(405, "Use the replay button.", {"allow": "POST"})
+        if not is_same_origin(exchange.headers):
+            why = "This request did not come from the dashboard's own page. A proxy must pass on the Host header."
+            return _refusal(403, why)
+        return self._actions[route]
+
+    def _base(self, exchange: Exchange) -> str:
+        """With single slashes, since a link that starts with two names another host."""
+        root = quote(exchange.root, encoding="latin-1" if is_wsgi(exchange) else "utf-8", errors="replace")
+        return "".join(f"/{segment}" for segment in (root + self._path).split("/") if segment)
+
+
+def _refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> View:
+    return lambda visit: visit.problem(status, message, headers)
+
+
+def _show(view: View, visit: Visit) -> Reply:
+    try:
+        return view(visit)
+    except StoreUnavailable as error:
+        logger.error("the dashboard cannot reach the store: %s", printable(str(error), 1000))
+        return visit.problem(
+            503, "The store cannot be reached. The log says why; try again shortly.", {"retry-after": "5"}
+        )
+    except ConfigError as error:  # A filter that makes no sense.
+        return visit.problem(400, str(error))

@@ -1,0 +1,137 @@
+"""OpenTelemetry: spans, counters, histograms and gauges.
+
+Every label is a name from the app's own code or one of a fixed set of outcomes. Nothing that a request or a subscriber
+chooses is one: no event type, id, path parameter or subscription.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakKeyDictionary, WeakSet
+
+from webhook_guard.errors import ConfigError, StoreUnavailable, require_extra
+from webhook_guard.jobs.outcomes import FAILURES
+from webhook_guard.jobs.service import Service
+
+if TYPE_CHECKING:
+    from opentelemetry.metrics import Meter, MeterProvider, Observation
+    from opentelemetry.trace import Tracer, TracerProvider
+
+_SCOPE = "webhook_guard"
+# The SDK's default buckets are meant for milliseconds.
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+# A refused stranger is not the app's error.
+_ERRORS = (*FAILURES, "handler_failed", "store_unavailable", "key_unavailable", "aborted")
+
+
+class _Kind(NamedTuple):
+    plural: str
+    description: str
+    queue: str
+    name: str | None
+
+
+_KINDS = {
+    "request": _Kind("requests", "Requests to an endpoint", "endpoint", "provider"),
+    "attempt": _Kind("attempts", "Attempts by a handler", "endpoint", "handler"),
+    "delivery": _Kind("deliveries", "Attempts to deliver a message", "subscription", None),
+}
+
+# The SDK keeps only the first callback given for a gauge's name, so that one must see every service.
+_watched: "WeakKeyDictionary[MeterProvider, WeakSet[Service]]" = WeakKeyDictionary()
+
+
+def instrument(
+    guard_or_sender: Service,
+    tracer_provider: "TracerProvider | None" = None,
+    meter_provider: "MeterProvider | None" = None,
+) -> None:
+    """Report spans and metrics to these providers, or to the global ones."""
+    require_extra("otel", "opentelemetry", "instrument")
+    from opentelemetry import metrics, trace
+
+    work: Any = getattr(guard_or_sender, "dispatcher", None) or getattr(guard_or_sender, "courier", None)
+    if work is None:
+        raise ConfigError(f"instrument takes a WebhookGuard or a Sender, not {type(guard_or_sender).__name__}")
+    meter_provider = meter_provider or metrics.get_meter_provider()
+    meter = meter_provider.get_meter(_SCOPE)
+    work.observer = _Observer(trace.get_tracer(_SCOPE, tracer_provider=tracer_provider), meter)
+    if guard_or_sender.store is not None:
+        if meter_provider not in _watched:
+            _watched[meter_provider] = _add_gauges(meter)
+        _watched[meter_provider].add(guard_or_sender)
+
+
+class _Observer:
+    def __init__(self, tracer: "Tracer", meter: "Meter") -> None:
+        self._tracer = tracer
+        self._instruments = {
+            kind: (
+                meter.create_counter(f"{_SCOPE}.{words.plural}", f"{{{kind}}}", words.description),
+                meter.create_histogram(
+                    f"{_SCOPE}.{kind}.duration", "s", words.description, explicit_bucket_boundaries_advisory=_SECONDS
+                ),
+            )
+            for kind, words in _KINDS.items()
+        }
+
+    def __call__(self, kind: str, queue: str, name: str) -> Callable[[str, BaseException | None], None]:
+        from opentelemetry import context, trace
+
+        words, (counter, histogram) = _KINDS[kind], self._instruments[kind]
+        attributes = {f"{_SCOPE}.{words.queue}": queue}
+        if words.name:
+            attributes[f"{_SCOPE}.{words.name}"] = name
+        if kind == "delivery":
+            title, role, labels = "webhook delivery", trace.SpanKind.CLIENT, {}
+        elif kind == "attempt":
+            title, role, labels = f"webhook attempt {name}", trace.SpanKind.INTERNAL, attributes
+        else:
+            # Inside a framework's own server span, a second one would count the request twice.
+            is_inner = trace.get_current_span().get_span_context().is_valid
+            role = trace.SpanKind.INTERNAL if is_inner else trace.SpanKind.SERVER
+            title, labels = f"webhook request {queue}", attributes
+        span = self._tracer.start_span(title, kind=role, attributes=attributes)
+        token, started = context.attach(trace.set_span_in_context(span)), time.perf_counter()
+
+        def finish(outcome: str, error: BaseException | None) -> None:
+            result = {f"{_SCOPE}.outcome": outcome}
+            histogram.record(time.perf_counter() - started, labels | result)
+            counter.add(1, labels | result)
+            span.set_attributes(result)
+            if outcome in _ERRORS:
+                span.set_status(trace.StatusCode.ERROR, outcome)
+                if error:
+                    with suppress(Exception):  # An exception whose text cannot be had must not change the outcome.
+                        span.record_exception(error)
+            context.detach(token)
+            span.end()
+
+        return finish
+
+
+def _add_gauges(meter: "Meter") -> WeakSet[Service]:
+    services: WeakSet[Service] = WeakSet()
+    size = partial(_observe, services, lambda backlogs: sum(pending for pending, _ in backlogs))
+    age = partial(_observe, services, lambda backlogs: max(seconds for _, seconds in backlogs))
+    meter.create_observable_gauge(f"{_SCOPE}.backlog", [size], "{entry}", "Events or deliveries that are pending")
+    meter.create_observable_gauge(f"{_SCOPE}.backlog.age", [age], "s", "How long the most overdue job has been due")
+    return services
+
+
+def _observe(
+    services: WeakSet[Service], combine: Callable[[list[tuple[int, float]]], float], options: object
+) -> Iterator["Observation"]:
+    from opentelemetry.metrics import Observation
+
+    boxes: dict[str, dict[str, Service]] = {}
+    for service in list(services):  # Those that share a store have one backlog between them.
+        boxes.setdefault(service.engine.work.box, {})[service.engine.store.location] = service
+    for box, by_store in boxes.items():
+        try:
+            value = combine([service.ledger.backlog() for service in by_store.values()])
+        except StoreUnavailable:
+            continue  # A gap is the truth; zero would say that all is well.
+        yield Observation(value, {f"{_SCOPE}.box": box})
