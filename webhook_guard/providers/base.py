@@ -61,6 +61,21 @@ class Provider(Signer):
         received = self.examine(self.request(body, headers, url, method, now, params))
         return received if isinstance(received, Reply) else None
 
+    def explain(
+        self,
+        body: bytes,
+        headers: AnyHeaders,
+        *,
+        url: str | None = None,
+        method: str = "POST",
+        now: float | datetime | None = None,
+        params: Mapping[str, str] = EMPTY,
+    ) -> str:
+        """Why `verify` refuses this request, as far as that can be proved. It is for you, never for the caller."""
+        from webhook_guard.providers.explaining import explain
+
+        return explain(self, self.request(body, headers, url, method, now, params))
+
     # The steps of verifying.
 
     def examine(self, request: Request) -> list[Event] | Reply:
@@ -192,6 +207,12 @@ class Provider(Signer):
     def refuse(self, rejection: Rejected) -> Reply | None:
         """The reply to a refused request, where the vendor requires a particular one."""
         return None
+
+    def diagnose(self, request: Request, keys: Sequence[Key]) -> str:
+        """What `explain` adds to the detail of a refusal. It never raises, fetches or changes anything."""
+        from webhook_guard.providers.explaining import diagnose
+
+        return diagnose(self, request, keys).cause
 
     def _check_declaration(self) -> None:
         if self.signature is None and type(self).authenticate is Provider.authenticate:

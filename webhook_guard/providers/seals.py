@@ -18,6 +18,9 @@ class RecentSeals:
     def __init__(self) -> None:
         self._bodies: OrderedDict[str, str] = OrderedDict()
 
+    def is_broken(self, seal: str, fingerprint: str) -> bool:
+        return self._bodies.get(seal, fingerprint) != fingerprint
+
     def check(self, seal: str, fingerprint: str) -> None:
         if self._bodies.setdefault(seal, fingerprint) != fingerprint:
             raise broken_seal()

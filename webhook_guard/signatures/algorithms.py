@@ -45,14 +45,15 @@ class Algorithm(Protocol):
 
 
 class SecretKey:
-    """An HMAC key, set up once and copied for each message."""
+    """An HMAC key, set up once and copied for each message. `given` is the secret before any decoding."""
 
-    __slots__ = ("_keyed", "secret")
+    __slots__ = ("_keyed", "given", "secret")
 
-    def __init__(self, secret: bytes, hash: str = "sha256") -> None:
+    def __init__(self, secret: bytes, hash: str = "sha256", given: bytes = b"") -> None:
         if not secret:
             raise ConfigError("a secret is blank")
         self.secret = secret
+        self.given = given or secret
         self._keyed = hmac.HMAC(secret, HASHES[hash]())
 
     def sign(self, message: Message) -> bytes:
@@ -84,7 +85,7 @@ class Hmac:
         if secret.startswith(b"-----BEGIN"):
             raise ConfigError("this scheme takes a shared secret, not a PEM key")
         try:
-            return SecretKey(self.decode(secret.decode()) if self.decode else secret, self.hash)
+            return SecretKey(self.decode(secret.decode()) if self.decode else secret, self.hash, secret)
         except ValueError:
             raise ConfigError("the secret does not decode as this vendor's secrets do; was it copied whole?") from None
 

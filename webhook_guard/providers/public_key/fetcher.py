@@ -1,11 +1,12 @@
 """Fetching keys from a vendor, at the prompting of requests that are not yet verified."""
 
+import copy
 import re
 import threading
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Generic, Self, TypeVar
 
 from webhook_guard.concurrency import PerProcess, start_thread
 from webhook_guard.errors import Rejected
@@ -88,8 +89,16 @@ class Fetcher(Generic[T]):
         self._allowed = re.compile(f"https://(?:{'|'.join(map(re.escape, hosts))})(?:{path})", re.ASCII)
         self._read = read
         self._cache: dict[str, _Entry[T]] = {}
+        self._is_offline = False
         # A forked child keeps the cache, but not the lock or the flights of threads that it does not have.
         self._traffic: PerProcess[_Traffic[T]] = PerProcess(_Traffic)
+
+    def offline(self) -> Self:
+        """A copy that knows what has been fetched so far, and never fetches."""
+        twin = copy.copy(self)
+        twin._cache = {url: replace(entry) for url, entry in self._cache.copy().items()}
+        twin._is_offline = True
+        return twin
 
     def check(self, url: str) -> None:
         if not self._allowed.fullmatch(url):
@@ -98,9 +107,11 @@ class Fetcher(Generic[T]):
     def get(self, url: str, now: float, *, recent: bool = False) -> T:
         """`recent` is for when the cached answer lacks the key: only one from the last minute will do."""
         cached = self._cache.get(url)
-        if cached and abs(now - cached.fetched) < (SHORTEST_LIFE if recent else cached.life):
+        if cached and (self._is_offline or abs(now - cached.fetched) < (SHORTEST_LIFE if recent else cached.life)):
             return cached.value
         self.check(url)
+        if self._is_offline:
+            raise _unavailable("the vendor's key has not been fetched")
         fallback = cached if cached and not recent and abs(now - cached.fetched) < cached.life + GRACE else None
         flight, is_mine = self._join(url, now)
         if is_mine or not fallback:

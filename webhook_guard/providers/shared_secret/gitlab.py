@@ -19,11 +19,11 @@ class _Token:
     """A secret that is sent as it is."""
 
     def __init__(self, secret: bytes) -> None:
-        self._secret = secret
+        self.given = secret
         self._hash = sha256(secret).digest()
 
     def sign(self, message: Message) -> bytes:
-        return self._secret
+        return self.given
 
     def matches(self, message: Message, signatures: Sequence[bytes]) -> bool:
         # Hashes are compared, so that the time taken does not show the length either.

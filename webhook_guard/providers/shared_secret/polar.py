@@ -8,13 +8,13 @@ from webhook_guard.signatures import Hmac, Key, Message
 
 class _EitherKey:
     def __init__(self, *keys: Key) -> None:
-        self._keys = keys
+        self.keys = keys
 
     def sign(self, message: Message) -> bytes:
-        return self._keys[0].sign(message)
+        return self.keys[0].sign(message)
 
     def matches(self, message: Message, signatures: Sequence[bytes]) -> bool:
-        return any(key.matches(message, signatures) for key in self._keys)
+        return any(key.matches(message, signatures) for key in self.keys)
 
 
 class Polar(StandardWebhooks):
