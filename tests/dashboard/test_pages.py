@@ -1,0 +1,243 @@
+import json
+import re
+
+import pytest
+
+from tests.dashboard.hosting import MARKUP, PASSWORD, SECRET, Shop, links, post_body, post_event, serving, text
+from tests.servers import free_port
+from webhook_guard import Sender, WebhookGuard, providers
+
+
+def ids(page):
+    return re.findall(r">(evt_\w+)</code>", page.text)
+
+
+class TestOnEveryStore:
+    @pytest.fixture
+    def store(self, store_url):
+        return store_url
+
+    def test_find_a_failure_read_it_and_replay_it(self, client, shop):
+        post_event(client, "evt_good")
+        post_event(client, "evt_bad", problem="no stock", lines=[{"sku": "é1"}])
+        overview = client.get("/_webhooks")
+        assert "1 succeeded 1 dead 0 pending" in text(overview)
+        assert ids(overview) == ["evt_bad", "evt_good"]
+
+        dead = client.get(links(overview, "status=dead")[0])
+        [address] = links(dead, "/show")
+        page = client.get(address)
+        for expected in ("Attempt 1: failed", "Traceback", "in fulfil", "ValueError: no stock", '"sku": "é1"'):
+            assert expected in text(page)
+
+        shop.is_fixed = True
+        assert "Queued to run again" in text(client.post(links(page, "/replay")[0]))
+        shop.guard.drain()
+        page = client.get(address)
+        assert "Attempt 2: succeeded" in text(page)
+        assert not links(page, "/replay")
+        assert shop.fulfilled == ["evt_good", "evt_bad"]
+
+    def test_filters(self, client, clock):
+        post_event(client, "evt_old", problem="x")  # At 2027-01-15 08:00.
+        clock.advance(7200)
+        post_event(client, "evt_void", "invoice.voided")
+        post_event(client, "evt_other", "ping", path="/other/acme")
+        for query, expected in [
+            ({"status": " Dead "}, ["evt_old"]),
+            ({"type": "invoice.voided", "status": "", "since": ""}, ["evt_void"]),
+            ({"endpoint": "/other/{tenant}"}, ["evt_other"]),
+            ({"id": " evt_void\n"}, ["evt_void"]),
+            ({"since": "2027-01-15T09:00"}, ["evt_other", "evt_void"]),
+            ({"until": "2027-01-15T11:00+02:00"}, ["evt_old"]),
+            ({"id": "evt_void", "status": "dead"}, []),
+            *(({name: "\x00'%_"}, []) for name in ("id", "type", "endpoint", "before")),
+        ]:
+            page = client.get("/_webhooks/events", params=query)
+            assert (page.status_code, ids(page)) == (200, expected)
+
+    def test_paging_keeps_the_filter_and_shows_each_once(self, client):
+        post_event(client, "evt_unwanted", "ping")
+        for n in range(53):
+            post_event(client, f"evt_{n}")
+        first = client.get("/_webhooks/events?type=invoice.paid")
+        second = client.get(links(first, "before=")[0])
+        assert ids(first) + ids(second) == [f"evt_{n}" for n in reversed(range(53))]
+        assert not links(second, "before=")
+
+
+def test_replay_all_takes_only_what_matches(client, shop):
+    for id, type in [("evt_1", "invoice.paid"), ("evt_2", "invoice.paid"), ("evt_3", "invoice.voided")]:
+        post_event(client, id, type, problem="x")
+    post_event(client, "evt_4")
+    shop.is_fixed = True
+    [action] = links(client.get("/_webhooks/events?type=invoice.paid"), "replay-all")
+    assert "2 events queued" in text(client.post(action))
+    shop.guard.drain()
+    assert sorted(shop.fulfilled) == ["evt_1", "evt_2", "evt_4"]
+    assert not links(client.get("/_webhooks/events?status=succeeded"), "replay-all")
+
+
+def test_a_replay_that_does_nothing_says_so(client):
+    post_event(client, "evt_1", "ping")
+    assert "Nothing was queued" in text(client.post("/_webhooks/events/replay?ref=evt_1"))
+
+
+def test_a_bar_of_the_chart_leads_to_its_events(client, clock):
+    post_event(client, "evt_early")
+    clock.advance(3 * 3600)
+    post_event(client, "evt_late")
+    post_event(client, "evt_dead", problem="x")
+    overview = client.get("/_webhooks")
+    assert "3 in the last 24 hours busiest hour: 2" in text(overview)
+    assert [ids(client.get(bar)) for bar in links(overview, "since=")] == [["evt_early"], ["evt_late"], ["evt_dead"]]
+
+
+def test_awkward_ids_can_be_opened(client):
+    awkward = ["a/../b//c", "a+b=c", "with space&#?", "cut \ud83d", "nul \x00", "x" * 5000]
+    for n, id in enumerate(awkward):
+        post_event(client, id, number=n)
+    pages = [client.get(address) for address in reversed(links(client.get("/_webhooks/events"), "/show"))]
+    assert [re.search(r'"number": (\d)', text(page))[1] for page in pages] == list("012345")
+
+
+def test_others_text_stays_text(client):
+    post_event(client, MARKUP, f"invoice.{MARKUP}", headers={"X-Note": MARKUP}, problem=MARKUP, note="a\u202eb")
+    client.post("/hooks", headers={"X-Signature": MARKUP})
+    listing = client.get("/_webhooks/events")
+    event = client.get(links(listing, "/show")[0])
+    echoes = [client.get("/_webhooks/events", params={name: MARKUP}) for name in ("type", "status", "since")]
+    for page in [client.get("/_webhooks"), client.get("/_webhooks/refused"), listing, event, *echoes]:
+        assert "<img" not in page.text and "<script" not in page.text
+    assert text(event).count(MARKUP) >= 5
+    assert r"a\u202eb" in text(event)
+
+
+def test_a_large_event_makes_small_pages_and_a_whole_download(client):
+    body = json.dumps({"id": "evt_1", "type": "t" * 500_000, "items": ["<b>"] * 300_000}).encode()
+    post_body(client, body, headers={"Content-Type": "text/html"})
+    page = client.get("/_webhooks/events/show?ref=evt_1")
+    assert "Only the start is shown" in text(page)
+    assert len(page.content) < 150_000
+    assert len(client.get("/_webhooks/events").content) < 20_000
+    download = client.get(links(page, "/body")[0])
+    assert download.content == body
+    assert download.headers["content-type"] == "application/octet-stream"
+    assert download.headers["content-disposition"].startswith("attachment")
+
+
+@pytest.mark.parametrize(
+    ("content_type", "body", "shown"),
+    [
+        ("text/xml", b"<a>\r\n\t\xff\x00</a>", "<a> \ufffd\\x00</a>"),
+        ("application/x-www-form-urlencoded", b"text=a+b", '"text": "a b"'),
+        (
+            "multipart/form-data; boundary=b",
+            b'--b\r\nContent-Disposition: form-data; name="f"; filename="f"\r\n\r\nabc\r\n--b--\r\n',
+            '"f": "(3 bytes)"',
+        ),
+        ("application/json", b'{"broken', '{"broken'),
+        ("application/json", b"[" * 900 + b"]" * 900, "[ [ ["),
+        ("text/plain", b"", "The body is empty"),
+    ],
+    ids=["binary", "form", "upload", "broken", "deep", "empty"],
+)
+def test_any_body_can_be_read(client, content_type, body, shown):
+    post_body(client, body, headers={"Content-Type": content_type})
+    [address] = links(client.get("/_webhooks/events"), "/show")
+    assert shown in text(client.get(address))
+
+
+def test_a_pruned_event_says_so(client, shop, clock):
+    post_event(client, "evt_1")
+    clock.advance(8 * 86_400)
+    shop.guard.inbox.prune()
+    assert "The body has been pruned" in text(client.get("/_webhooks/events/show?ref=evt_1"))
+    assert client.get("/_webhooks/events/body?ref=evt_1").status_code == 404
+
+
+def test_refused_requests_by_reason(client):
+    for headers in [{}, {}, {"X-Signature": "00" * 32}]:
+        client.post("/hooks", content=b"a stranger's words", headers=headers)
+    page = client.get("/_webhooks/refused")
+    assert "2 missing_signature 1 bad_signature" in text(page)
+    assert "stranger" not in page.text
+    rows = client.get(links(page, "reason=bad_signature")[0]).text.partition("<tbody>")[2]
+    assert "bad_signature" in rows and "missing_signature" not in rows
+
+
+def test_mistakes_get_a_page_that_explains(client):
+    for address, status, message in [
+        ("events?status=sleepy", 400, "status must be one of"),
+        ("events?since=yesterday", 400, "since must be a time"),
+        ("events/show", 400, "no ref="),
+        ("events/show?ref=evt_none", 404, "no such event"),
+        ("deliveries", 404, "no such page"),
+        ("events?replayed=%3Cb%3E&since=0001-01-01&until=9999-12-31", 200, "Nothing matches"),
+        ("refused?skip=-1", 200, "No refused requests"),
+    ]:
+        page = client.get(f"/_webhooks/{address}")
+        assert (page.status_code, message in text(page)) == (status, True), address
+
+
+@pytest.mark.parametrize("mount", ["/api", "/café"])
+def test_links_keep_the_mount_prefix(protocol, mount):
+    guard = Shop().guard
+    guard.dashboard("/admin/hooks/", password=PASSWORD)
+    with serving(protocol, guard, mount) as client:
+        client.auth = ("", PASSWORD)
+        post_event(client, "evt_1", path=f"{mount}/hooks")
+        assert {client.get(url).status_code for url in links(client.get(f"{mount}/admin/hooks"))} == {200}
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["sqlite:///{folder}/no/such.db", "postgresql://u:hunter2@127.0.0.1:{port}/d", "redis://:hunter2@127.0.0.1:{port}"],
+)
+def test_an_unreachable_store_is_a_503_page(protocol, url, tmp_path, caplog):
+    guard = Shop(url.format(folder=tmp_path, port=free_port())).guard
+    guard.dashboard("/_webhooks", password=PASSWORD)
+    with serving(protocol, guard) as client:
+        for route in ("", "refused"):
+            page = client.get(f"/_webhooks/{route}", auth=("", PASSWORD))
+            assert page.status_code == 503
+            assert "The store cannot be reached" in text(page)
+            assert "hunter2" not in page.text + caplog.text
+
+
+def test_deliveries_and_subscriptions(protocol, store_url):
+    sender = Sender("k" * 32, store_url, worker=False, allow_http=True, allow_networks=["127.0.0.1"])
+    guard = WebhookGuard(None)
+    guard.dashboard("/_webhooks", password=PASSWORD, sender=sender)
+    with serving(protocol, guard) as client:
+        client.auth, client.follow_redirects = ("", PASSWORD), True
+        origin = f"http://127.0.0.1:{client.base_url.port}"
+        subscription = sender.subscribe(f"{origin}/hidden-token?key=hidden-token", ["order.*"], MARKUP)
+        sender.disable(sender.subscribe(origin, tenant="other").id, "they asked us to")
+        sender.send("order.shipped", {"order": 7}, tenant=MARKUP)
+        sender.drain()
+
+        subscriptions = client.get("/_webhooks/subscriptions")
+        for expected in (f"{origin} {subscription.id}", MARKUP, "failing", "they asked us to disabled"):
+            assert expected in text(subscriptions)
+        assert subscription.id not in client.get("/_webhooks/subscriptions?tenant=other").text
+        deliveries = client.get(links(subscriptions, subscription.id)[0])
+        delivery = client.get(links(deliveries, "/show")[0])
+        for expected in ("HTTP 404", "Not Found", "Next attempt", '"order": 7'):
+            assert expected in text(delivery)
+        for page in (client.get("/_webhooks"), subscriptions, deliveries, delivery):
+            assert page.status_code == 200
+            assert not any(hidden in page.text for hidden in ("hidden-token", subscription.secret, "<img"))
+
+        guard.endpoint("/hidden-token", providers.StandardWebhooks(subscription.secret))
+        client.post(links(delivery, "/replay")[0], headers={"Origin": origin})
+        sender.drain()
+        assert "Attempt 2: succeeded" in text(client.get(delivery.url))
+    sender.close()
+
+
+def test_credentials_of_a_webhook_are_not_shown(client):
+    post_event(client, "evt_1", path="/other/acme", headers={"Cookie": "session=hunter2", "X-Note": "plain"})
+    shown = text(client.get("/_webhooks/events/show?ref=evt_1"))
+    assert "x-note plain" in shown and "{tenant} acme" in shown
+    assert not any(hidden in shown for hidden in ("hunter2", "authorization", "x-signature", SECRET))
