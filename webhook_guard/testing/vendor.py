@@ -1,0 +1,132 @@
+"""Playing the vendor: giving each event what makes it a new one, and sending it again."""
+
+import copy
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import urlsplit
+
+from webhook_guard import providers
+from webhook_guard.errors import ConfigError, Rejected
+from webhook_guard.events import Event
+from webhook_guard.providers import Provider, SignedRequest
+from webhook_guard.providers.base import PARSE_ERRORS
+from webhook_guard.providers.sources import dig, places, planted
+from webhook_guard.testing.twin import HOST, Target
+
+
+@dataclass(frozen=True)
+class Post:
+    """One event, and the request that carries it."""
+
+    target: Target
+    payload: Any
+    type: str | None
+    id: str | None
+    extra_headers: dict[str, str]
+    signed: SignedRequest
+
+    @property
+    def query(self) -> str:
+        return urlsplit(self.signed.url or "").query
+
+    @property
+    def headers(self) -> dict[str, str]:
+        given = {"Host": HOST, **self.signed.headers, **self.extra_headers, "Content-Length": len(self.signed.body)}
+        return {name.lower(): str(value) for name, value in given.items()}
+
+    def again(self, now: float) -> "Post":
+        """The same bytes for as long as they are accepted, and after that the same event signed anew."""
+        from webhook_guard.providers.explaining.trials import Trials
+
+        provider, url = self.target.provider, self.target.url
+        request = provider.request(self.signed.body, self.headers, self.signed.url, "POST", now, {})
+        refusal = Trials(provider, request, self.target.keys).refusal()
+        if refusal is None or refusal.reason != "stale_timestamp":
+            return self
+        return replace(self, signed=provider.sign(self.payload, type=self.type, id=self.id, url=url, now=now))
+
+
+class Vendor:
+    def __init__(self) -> None:
+        self._milliseconds: dict[str, int] = {}
+        self._latest = 0
+
+    def post(
+        self, target: Target, type: str | None, payload: Any, id: str | None, headers: dict[str, str], now: float
+    ) -> Post:
+        provider, url = target.provider, target.url
+        payload = {} if payload is None else copy.deepcopy(payload)
+        payload = _with_time(provider, payload, type, self._moment(id, now))
+        if id is None:
+            id = _choose_id(provider, payload, type, url, now)
+        signed = provider.sign(payload, type=type, id=id, url=url, now=now)
+        post = Post(target, payload, type, id, headers, signed)
+        found = [event.type for event in _events(provider, signed._replace(headers=post.headers), now)]
+        if type and found and not any(f"{each}.".startswith(f"{type}.") for each in found):
+            raise ConfigError(
+                f"{provider.name} would read this event's type as {found[0]!r}, not {type!r}: "
+                "leave the type out, and give a payload or headers that hold it"
+            )
+        return post
+
+    def _moment(self, id: str | None, now: float) -> int:
+        """The clock stands still, but a vendor with no ids tells its events apart by their times."""
+        self._latest = max(self._latest + 1, int(now * 1000))
+        return self._latest if id is None else self._milliseconds.setdefault(id, self._latest)
+
+
+def _choose_id(provider: Provider, payload: Any, type: str | None, url: str, now: float) -> str | None:
+    """A new id, or None to leave alone those that the payload has."""
+    # An id that is the same in two signings is the payload's own; others are made up by `sign`.
+    first, second = (
+        [event.id for event in _events(provider, provider.sign(payload, type=type, url=url, now=now), now)]
+        for _ in range(2)
+    )
+    if any(first) and first == second:
+        return None
+    if isinstance(provider, providers.Meta) and type not in (None, "messages", "message", "postback"):
+        return None  # Its other kinds of change have no id.
+    # Where the id is in a header too, `sign` would write over the payload's. Digits suit vendors with numeric ids.
+    own = provider._find_id(Event(None, "", payload), {}) if provider._id_header else None
+    return own or str(10**14 + secrets.randbelow(9 * 10**14))
+
+
+def _events(provider: Provider, signed: SignedRequest, now: float) -> list[Event]:
+    request = provider.request(signed.body, signed.headers, signed.url, "POST", now, {})
+    with suppress(*PARSE_ERRORS, Rejected):
+        return [provider._event(request, payload, 0) for payload in provider.split(provider.parse(request))]
+    return []
+
+
+def _with_time(provider: Provider, payload: Any, type: str | None, milliseconds: int) -> Any:
+    """The payload with the vendor's time field in each event that lacks it."""
+    if isinstance(payload, list):
+        return [_with_time(provider, item, type, milliseconds) for item in payload]
+    if not isinstance(payload, dict):
+        return payload
+    if provider.batch and isinstance(items := dig(payload, provider.batch), list):
+        return planted(payload, provider.batch, _with_time(provider, items, type, milliseconds))
+    paths = _time_paths(provider, type or str(payload.get("event") or payload.get("type")))
+    if not paths or any(dig(payload, path) is not None for path in paths):
+        return payload
+    return planted(payload, paths[0], _spell(provider, milliseconds))
+
+
+def _time_paths(provider: Provider, type: str) -> list[str]:
+    if isinstance(provider, providers.Paystack):
+        return ["data.paid_at"] if type == "charge.success" else []
+    if isinstance(provider, providers.DiscordEvents):
+        return ["event.timestamp"]
+    if isinstance(provider, providers.Adyen) and "." not in type:  # Only its platform events lack an id.
+        return []
+    return [place for place in places(provider._declared("event_time")) if isinstance(place, str)]
+
+
+def _spell(provider: Provider, milliseconds: int) -> int | str:
+    if isinstance(provider, providers.Zoom):
+        return milliseconds
+    moment = datetime.fromtimestamp(milliseconds / 1000, UTC).replace(tzinfo=None).isoformat(timespec="milliseconds")
+    return moment if isinstance(provider, providers.Xero | providers.DiscordEvents) else f"{moment}Z"
