@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from webhook_guard import transactions
+from webhook_guard.errors import ConfigError
 
 _TABLE = "webhook_guard_receipts"
 _CREATION_LOCK = 0x7767_7263
@@ -29,4 +30,6 @@ def _steps(key: str, dialect: str) -> transactions.Steps[bool]:
         yield f"SELECT 1 FROM pg_advisory_xact_lock({_CREATION_LOCK})", ()
         yield create, ()
     inserted = yield f"INSERT INTO {_TABLE} (key) VALUES (?) ON CONFLICT DO NOTHING", (key,)
+    if inserted.changed < 0:  # Taking "unknown" for "duplicate" would skip the effect for good.
+        raise ConfigError("this connection does not say whether a row was written, as in a psycopg pipeline")
     return inserted.changed == 1

@@ -31,6 +31,9 @@ TABLE_EXISTS = {
         "WHERE relname = ? AND nspname = ANY (current_schemas(false))"
     ),
 }
+# A SQLite transaction that reads first cannot then wait for another writer: it fails at once as "locked". This waits
+# for the write lock and needs no table. It changes no data, and is a no-op unless auto_vacuum is INCREMENTAL.
+_TAKE_WRITE_LOCK = "PRAGMA incremental_vacuum(1)"
 
 
 def run(connection: Any, work: Callable[[str], Steps[T]]) -> T:
@@ -38,6 +41,8 @@ def run(connection: Any, work: Callable[[str], Steps[T]]) -> T:
     dialect, execute = _adapt(connection)
     if dialect not in TABLE_EXISTS:
         raise ConfigError(f"the connection must be to SQLite or PostgreSQL, not {dialect}")
+    if dialect == "sqlite":
+        execute(_TAKE_WRITE_LOCK, ())
     steps = work(dialect)
     try:
         statement = next(steps)
@@ -54,7 +59,7 @@ async def arun(connection: Any, work: Callable[[str], Steps[T]]) -> T:
         return await connection.run_sync(run, work)  # type: ignore[no-any-return]
     if not _is(connection, "psycopg", "AsyncConnection"):
         raise ConfigError(f"expected an async SQLAlchemy or psycopg connection, not {type(connection).__name__}")
-    _require_atomic(_psycopg_is_atomic(connection))
+    _check_psycopg(connection)
     steps = work("postgresql")
     try:
         sql, values = next(steps)
@@ -72,7 +77,7 @@ def _adapt(connection: Any) -> tuple[str, Execute]:
         _require_atomic(_sqlite_is_atomic(connection))
         return "sqlite", _through_cursor(lambda: _plain_cursor(connection), "?")
     if _is(connection, "psycopg", "Connection"):
-        _require_atomic(_psycopg_is_atomic(connection))
+        _check_psycopg(connection)
         cursor = sys.modules["psycopg"].Cursor
         return "postgresql", _through_cursor(lambda: cursor(connection, row_factory=_tuples()), "%s")
     if _is(connection, "sqlalchemy.orm", "Session", "scoped_session"):
@@ -138,8 +143,10 @@ def _sqlite_is_atomic(connection: Any) -> bool:
     return bool(connection.in_transaction or begins_by_itself)
 
 
-def _psycopg_is_atomic(connection: Any) -> bool:
-    return not connection.autocommit or connection.info.transaction_status.name != "IDLE"
+def _check_psycopg(connection: Any) -> None:
+    if connection.info.pipeline_status:
+        raise ConfigError("in a psycopg pipeline we cannot tell whether a row was written; call this outside it")
+    _require_atomic(not connection.autocommit or connection.info.transaction_status.name != "IDLE")
 
 
 def _require_atomic(is_atomic: bool) -> None:
