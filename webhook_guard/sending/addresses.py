@@ -6,6 +6,8 @@ The table is our own because `ipaddress.is_global` passes NAT64, multicast and m
 import socket
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+from string import punctuation
+from urllib.parse import quote
 
 from webhook_guard.errors import ConfigError, InvalidURL
 
@@ -28,8 +30,10 @@ class AddressPolicy:
     def __init__(
         self, allow_http: bool = False, allow_networks: Iterable[str | IPv4Network | IPv6Network] = ()
     ) -> None:
+        if isinstance(allow_http, str):  # "false" would mean yes.
+            raise ConfigError(f"allow_http must be True or False, not {allow_http!r}")
         self._schemes = ("https", "http") if allow_http else ("https",)
-        networks = [allow_networks] if isinstance(allow_networks, str) else allow_networks
+        networks = [allow_networks] if isinstance(allow_networks, str | IPv4Network | IPv6Network) else allow_networks
         try:
             self._allowed = [ip_network(str(network).strip(), strict=False) for network in networks]
         except (ValueError, TypeError) as error:
@@ -51,7 +55,9 @@ class AddressPolicy:
         if len(url) > MAX_URL_LENGTH or not url.isprintable() or " " in url or "\\" in url:
             raise InvalidURL(f"a URL holds no spaces or backslashes, and at most {MAX_URL_LENGTH} characters")
         try:
-            parsed = URL(url).with_fragment(None)
+            parsed = URL(url)
+            # yarl would rewrite escapes such as %2F, which breaks a URL that is itself signed.
+            rest = quote(URL(url, encoded=True).raw_path_qs, safe=punctuation)
             host, port = (parsed.raw_host or "").rstrip("."), parsed.port
             host.encode("idna")
         except (ValueError, IndexError):
@@ -61,11 +67,14 @@ class AddressPolicy:
         if parsed.raw_user or parsed.raw_password:
             raise InvalidURL("the URL must not hold a user name or password; the signature authenticates a delivery")
         literal = _literal(host)
-        if literal is None:
-            return str(parsed)
-        if not self.allows(literal):
+        if literal and not self.allows(literal):
             raise InvalidURL(f"{literal} is not a public address; allow_networks makes exceptions")
-        return str(parsed if f".{host}".endswith(".localhost") else parsed.with_host(str(literal)))
+        if literal and not f".{host}".endswith(".localhost"):
+            parsed = parsed.with_host(str(literal))
+        url = f"{parsed.origin()}{rest}"
+        if len(url) > MAX_URL_LENGTH:
+            raise InvalidURL(f"once it is encoded, a URL holds at most {MAX_URL_LENGTH} characters")
+        return url
 
 
 def _literal(host: str) -> IPv4Address | IPv6Address | None:

@@ -29,6 +29,7 @@ class Client:
     """Belongs to one event loop."""
 
     def __init__(self, policy: AddressPolicy, timeout: float, tls: ssl.SSLContext | None) -> None:
+        self.in_flight = 0
         self._policy = policy
         self._timeout = timeout
         # The sender's rules may have tightened since the URL was subscribed.
@@ -48,6 +49,7 @@ class Client:
 
     async def post(self, url: str, body: bytes, headers: dict[str, str], now: float) -> Response:
         response, start = None, b""
+        self.in_flight += 1
         try:
             async with asyncio.timeout(self._timeout):
                 response = await self._session.post(
@@ -59,6 +61,7 @@ class Client:
             if response is None:  # Once the status has come, it stands.
                 raise JobError(self._describe(error)) from None
         finally:
+            self.in_flight -= 1
             if response is not None:
                 response.release()
         wait = 0.0 if response.status < 300 else _retry_after(response.headers.get("Retry-After", ""), now)

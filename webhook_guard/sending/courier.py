@@ -81,8 +81,10 @@ class Courier:
             lease.subject = targets.get(lease.row.queue)
 
     async def rest(self) -> None:
-        if client := self._clients.pop(asyncio.get_running_loop(), None):
-            await client.close()
+        """A drain may share its loop with the worker, so the last one out closes the client."""
+        loop = asyncio.get_running_loop()
+        if loop in self._clients and not self._clients[loop].in_flight:
+            await self._clients.pop(loop).close()
 
     async def perform(self, lease: Lease, runner: Runner, state: Mapping[str, Any]) -> Outcome:
         target: _Target | None = lease.subject

@@ -11,14 +11,16 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from webhook_guard import transactions
 from webhook_guard.errors import ConfigError
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.entries import utc
 from webhook_guard.jobs.patterns import matches
 from webhook_guard.jobs.states import Record, new_row
 from webhook_guard.sending import subscriptions
-from webhook_guard.stores import Body, Row
+from webhook_guard.stores import Body, Row, Store
 from webhook_guard.stores.protocol import make_key, token
+from webhook_guard.stores.sql import META
 
 MAX_MESSAGE_SIZE = 1024 * 1024
 # It goes in a header. A dot would blur the parts of the signed text.
@@ -65,6 +67,15 @@ def fan_out(engine: Engine, message: Message) -> tuple[list[Row], Body]:
             key = make_key(message.id, (box, row.key))
             rows.append(record.written_to(new_row(key, box, row.key, record, engine.stamp(now), body.id)))
     return rows, body
+
+
+def is_unused_store(store: Store, dialect: str) -> transactions.Steps[bool]:
+    """Whether the caller's connection is to the store's SQLite file, and the store has yet to make its tables there."""
+    path = getattr(store, "path", None)
+    if dialect != "sqlite" or not path or (yield transactions.TABLE_EXISTS[dialect], (META,)).first:
+        return False
+    theirs = (yield "SELECT file FROM pragma_database_list WHERE name = 'main'", ()).first
+    return bool(os.path.realpath(theirs) == os.path.realpath(path))
 
 
 @lru_cache(maxsize=4096)

@@ -1,8 +1,9 @@
 """`Sender`: the front door for sending webhooks."""
 
 import os
+import ssl
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,6 @@ from webhook_guard.errors import ConfigError, Duration, positive, require_extra,
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.hooks import Function
 from webhook_guard.jobs.ledger import DAY, Ledger, Retention
-from webhook_guard.jobs.patterns import check_patterns
 from webhook_guard.jobs.retry import DEFAULT_POLICY, RetryPolicy, check_policy
 from webhook_guard.jobs.service import Service
 from webhook_guard.sending import messages, schemes, subscriptions
@@ -25,11 +25,11 @@ from webhook_guard.stores import Row, StoreSetting, open_store
 from webhook_guard.stores.commits import Insert
 
 if TYPE_CHECKING:
-    import ssl
-
     from webhook_guard.sending.client import Client
 
 _LIVE_SECRETS = 4
+# Runs our statements in the caller's transaction.
+_Join = Callable[[Any, Callable[[str], transactions.Steps[Any]]], Awaitable[Any]]
 
 
 class Sender(Service):
@@ -57,12 +57,14 @@ class Sender(Service):
         concurrency: int = 256,
         per_subscription: int = 16,
         disable_after: Duration | None = 5 * DAY,
-        ssl_context: "ssl.SSLContext | None" = None,
+        ssl_context: ssl.SSLContext | None = None,
         lease: Duration = 30,
         retention: Retention | Duration | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
         require_extra("send", "aiohttp", "Sender")
+        if ssl_context is not None and not isinstance(ssl_context, ssl.SSLContext):
+            raise ConfigError("ssl_context must be an ssl.SSLContext, as ssl.create_default_context(cafile=...) makes")
         self._vault = Vault(encryption_key)
         self._addresses = AddressPolicy(allow_http, allow_networks)
         patience = None if disable_after is None else seconds(disable_after, "disable_after")
@@ -88,49 +90,44 @@ class Sender(Service):
 
         With `connection`, it is written in that connection's transaction, and sent only if the caller commits.
         """
-        if self.has_worker and self.working_in != os.getpid():
-            self.start_on(shared_loop())
-        message = messages.compose(type, data, tenant, id, self.clock())
-        if work := drive(self._queue(message, connection is not None, BLOCKING)):
-            transactions.run(connection, work)
-        return message.id
+        return drive(self._send(type, data, tenant, id, connection, BLOCKING, _run_blocking))
 
     async def asend(
         self, type: str, data: Any, *, tenant: str | None = None, id: str | None = None, connection: Any = None
     ) -> str:
         """`send` for async code. `connection` is then an async one."""
+        return await self._send(type, data, tenant, id, connection, LoopRunner.current(), transactions.arun)
+
+    async def _send(
+        self, type: str, data: Any, tenant: str | None, id: str | None, connection: Any, runner: Runner, join: _Join
+    ) -> str:
         if self.has_worker and self.working_in != os.getpid():
             self.start_on(shared_loop())
-        message = messages.compose(type, data, tenant, id, self.clock())
-        if work := await self._queue(message, connection is not None, LoopRunner.current()):
-            await transactions.arun(connection, work)
-        return message.id
-
-    async def _queue(
-        self, message: messages.Message, is_callers: bool, runner: Runner
-    ) -> Callable[[str], transactions.Steps[None]] | None:
-        """Commit the deliveries, or return the work that inserts them in the caller's transaction."""
-        engine = self.engine
+        engine, message = self.engine, messages.compose(type, data, tenant, id, self.clock())
         insert_within = getattr(engine.store, "insert_within", None)
-        if is_callers and insert_within is None:
-            raise ConfigError("connection= needs a SQLite or PostgreSQL store in the same database")
+        if connection is not None:
+            if insert_within is None:
+                raise ConfigError("connection= needs a SQLite or PostgreSQL store in the same database")
+            # Nobody has subscribed yet, and making the tables would wait for the caller's own lock.
+            if not engine.is_open and await join(connection, partial(messages.is_unused_store, engine.store)):
+                return message.id
         await engine.open(runner)
         rows, body = await runner.wait(runner.start(messages.fan_out, engine, message, pool=_FANNING_OUT))
-        if is_callers and insert_within:
-            return partial(insert_within, rows, body)
-        if rows:
+        if connection is not None and insert_within:
+            await join(connection, partial(insert_within, rows, body))
+        elif rows:
             await runner.wait(engine.commit([Insert(row) for row in rows], body))
             engine.wake()
-        return None
+        return message.id
 
     def subscribe(
         self, url: str, types: Iterable[str] = ("*",), tenant: str | None = None, *, scheme: str = schemes.STANDARD
     ) -> Subscription:
         """Add a subscription with a new secret. `scheme` is "standard", "ed25519" or "hmac"."""
         id, scheme = subscriptions.new_id(), schemes.check_scheme(scheme)
-        patterns = check_patterns([types] if isinstance(types, str) else types)
+        patterns = subscriptions.check_types(types)
         sealed = self._vault.seal(schemes.new_secret(scheme), id)
-        stored = Stored(self._addresses.check_url(url), list(patterns), tenant, scheme, [(sealed, None)])
+        stored = Stored(self._addresses.check_url(url), patterns, tenant, scheme, [(sealed, None)])
         row, written = subscriptions.insert(self._opened(), id, stored)
         written.result()
         return self._with_secret(row)
@@ -209,12 +206,16 @@ class Sender(Service):
 _FANNING_OUT = ThreadPool(2, "fan-out")
 
 
+async def _run_blocking(connection: Any, work: Callable[[str], transactions.Steps[Any]]) -> Any:
+    return transactions.run(connection, work)
+
+
 def _set_disabled(reason: str | None, stored: Stored) -> bool:
     stored.disabled_reason, stored.failing_since = reason, None
     return True
 
 
-def _connect(policy: AddressPolicy, timeout: float, tls: "ssl.SSLContext | None") -> "Client":
+def _connect(policy: AddressPolicy, timeout: float, tls: ssl.SSLContext | None) -> "Client":
     from webhook_guard.sending.client import Client
 
     return Client(policy, timeout, tls)

@@ -1,7 +1,7 @@
 """Subscriptions, as users see them and as they are stored."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from hashlib import blake2b
@@ -12,6 +12,7 @@ from webhook_guard.concurrency import Promise
 from webhook_guard.errors import ConfigError
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.entries import utc
+from webhook_guard.jobs.patterns import check_patterns
 from webhook_guard.jobs.states import decode, encode
 from webhook_guard.log import printable
 from webhook_guard.stores import Query, Row, Store
@@ -90,6 +91,13 @@ class Amendment(Edit):
         return stored.written_to(row) if row and stored and self.changed else row
 
 
+def check_types(types: Iterable[str]) -> list[str]:
+    patterns = check_patterns([types] if isinstance(types, str) or not isinstance(types, Iterable) else types)
+    if not all(patterns):
+        raise ConfigError('a blank type matches no message; "*" matches all')
+    return list(patterns)
+
+
 def new_id() -> str:
     return f"sub_{os.urandom(12).hex()}"
 
@@ -122,7 +130,7 @@ def every(store: Store) -> Iterator[Row]:
 def _tenant_name(tenant: str | None) -> str:
     if tenant is not None and not isinstance(tenant, str):
         raise ConfigError(f"tenant must be text or None, not {type(tenant).__name__}")
-    return f"tenant:{blake2b(ascii(tenant).encode(), digest_size=16).hexdigest()}"
+    return f"tenant:{blake2b(encode(tenant).encode(), digest_size=16).hexdigest()}"
 
 
 def listing(store: Store, tenant: str | EllipsisType | None = ..., limit: int | None = None) -> list[Subscription]:

@@ -21,12 +21,14 @@ class Vault:
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         if keys is None:
-            keys = [key for key in os.environ.get("WEBHOOK_GUARD_ENCRYPTION_KEY", "").split(",") if key.strip()]
+            keys = os.environ.get("WEBHOOK_GUARD_ENCRYPTION_KEY", "")
+        if isinstance(keys, str):
+            keys = [key for key in keys.split(",") if key.strip()]
         materials = [secret_bytes(key) for key in (keys if isinstance(keys, list | tuple) else [keys])]
         if not materials or any(len(material) < _SHORTEST_KEY for material in materials):
             raise ConfigError(
-                f"encryption_key (or WEBHOOK_GUARD_ENCRYPTION_KEY) must be at least {_SHORTEST_KEY} random characters; "
-                "`webhook-guard keygen encryption` makes one"
+                f"encryption_key (or WEBHOOK_GUARD_ENCRYPTION_KEY) must be at least {_SHORTEST_KEY} random characters, "
+                "and a comma separates keys; `webhook-guard keygen encryption` makes one"
             )
         self._ciphers = [AESGCM(sha256(b"webhook_guard vault " + material).digest()) for material in materials]
 
