@@ -1,0 +1,90 @@
+"""Making the request that `send` posts, with the user's bytes unchanged wherever they can be."""
+
+import json
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from webhook_guard.cli.terminal import note
+from webhook_guard.errors import ConfigError, Rejected
+from webhook_guard.providers import Provider, SignedRequest
+
+_WELL_PAST = 3600
+
+
+@dataclass
+class Draft:
+    provider: Provider
+    private_key: Any
+    url: str
+    type: str | None
+    id: str | None
+
+    def __post_init__(self) -> None:
+        self._now = time.time()
+        # It shows how a receiver would read a request, without fetching or looking up a key.
+        self._twin = self.provider.with_throwaway_key()
+
+    def sign(self, data: bytes, *, complete: bool, stale: bool, tampered: bool) -> SignedRequest:
+        if stale:
+            if self.provider.tolerance is None:
+                raise click.UsageError(f"{self.provider.name} has no time window, so no request is stale")
+            self._now -= self.provider.tolerance + _WELL_PAST
+        time_is_in_body = isinstance(self.provider.timestamp, str)
+        try:
+            payload = self._payload(data, complete or (stale and time_is_in_body))
+            signed = self._sign(self.provider, payload, self.private_key)
+            return self._tamper(signed, payload) if tampered else signed
+        except ConfigError as error:
+            raise click.UsageError(str(error).replace("private_key=", "--private-key")) from None
+        except (ValueError, RecursionError) as error:
+            raise click.UsageError(f"{self.provider.name} cannot sign this body: {error}") from None
+
+    def _payload(self, data: bytes, must_rewrite: bool) -> Any:
+        fault = self._fault(data)
+        is_labelled = self.type is not None or self.id is not None
+        if not must_rewrite and not (fault and is_labelled):
+            if fault:
+                hint = "" if "malformed_payload" in fault else " With --complete, what the vendor adds is filled in."
+                note(f"Note: {fault}.{hint}")
+            return data
+        try:
+            document = json.loads(data)
+        except ValueError as error:
+            raise click.UsageError(
+                f"the body has to be edited for these options, but it is not JSON: {error}"
+            ) from None
+        if remaining := self._fault(document):
+            note(f"Note: {remaining}.")
+        return data if remaining == fault and not must_rewrite else document
+
+    def _fault(self, payload: Any) -> str | None:
+        """How a receiver's reading of this payload would differ from what was asked for."""
+        try:
+            body, headers, url = self._sign(self._twin, payload)
+            events = self._twin.verify(body, headers, url=url, now=self._now)
+        except Rejected as rejection:
+            return f"a receiver will refuse this body ({rejection})"
+        for event in events[:1]:
+            if self.type is not None and not f"{event.type}.".startswith(f"{self.type}."):
+                return f"a receiver will read the type as {event.type!r}, not {self.type!r}"
+            if self.id is not None and event.id != self.id:
+                return f"a receiver will read the id as {event.id!r}, not {self.id!r}"
+        if not events and self.type is not None and isinstance(payload, bytes):
+            return "a receiver will find no event in this body"
+        return None
+
+    def _tamper(self, signed: SignedRequest, payload: Any) -> SignedRequest:
+        forged = self._sign(self._twin, payload)
+        try:
+            self._twin.verify(forged.body + b" ", forged.headers, url=forged.url, now=self._now)
+        except Rejected as rejection:
+            if rejection.status == 401:
+                return signed._replace(body=signed.body + b" ")
+        note(f"Note: {self.provider.name} does not sign every byte, so this request is signed with a wrong key.")
+        return forged
+
+    def _sign(self, provider: Provider, payload: Any, private_key: Any = None) -> SignedRequest:
+        return provider.sign(payload, type=self.type, id=self.id, url=self.url, now=self._now, private_key=private_key)

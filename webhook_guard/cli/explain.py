@@ -1,0 +1,72 @@
+"""`explain`: why a captured request does not verify."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import click
+
+from webhook_guard.cli import terminal, values
+from webhook_guard.cli.captures import Capture, read_capture
+from webhook_guard.cli.credentials import for_verifying, provider_options
+from webhook_guard.errors import Rejected
+from webhook_guard.providers.request import normalise_headers
+
+
+@click.command()
+@click.argument("capture", type=read_capture, required=False, metavar="[FILE]")
+@provider_options("public")
+@click.option("-d", "--data", type=values.body, metavar="@FILE", help="The body, if it is not in FILE.")
+@click.option("-H", "--header", "extra", type=values.header, multiple=True, metavar="'NAME: VALUE'", help="A header.")
+@click.option("--url", type=str.strip, metavar="URL", help="The URL that the vendor posted to, with its query.")
+@click.option("--method", help="If it is not FILE's, or POST.")
+@click.option("--at", type=values.moment, metavar="TIME", help="When it arrived: 2h, a date (UTC) or a Unix time.")
+@values.json_option
+def explain(
+    capture: Capture | None,
+    data: bytes | None,
+    extra: list[tuple[str, str]],
+    url: str | None,
+    method: str | None,
+    at: datetime | timedelta | None,
+    as_json: bool,
+    **credentials: Any,
+) -> None:
+    """Say why a captured request does not verify.
+
+    FILE holds the request as it was sent: headers, a blank line and the body; - is standard input. Or give --data
+    and -H. The exit status is 0 if the request verifies.
+
+    \b
+    webhook-guard explain request.txt --provider stripe --secret whsec_test
+    """
+    if capture is None and data is None and not extra:
+        raise click.UsageError("give a file that holds the request, or --data and -H")
+    provider, capture = for_verifying(**credentials), capture or Capture("POST", None, {}, b"")
+    if provider.signs_url and url is None:
+        if capture.url is None:
+            raise click.UsageError(f"{provider.name} signs the URL: give --url")
+        terminal.note(f"Note: the URL is taken to be {capture.url.partition('?')[0]}; --url gives another.")
+
+    request = capture.body if data is None else data, capture.headers | normalise_headers(extra)
+    now = at if isinstance(at, datetime) else datetime.now(UTC) - (at or timedelta())
+    options: dict[str, Any] = {"url": url or capture.url, "method": method or capture.method, "now": now}
+    try:
+        events, reason = provider.verify(*request, **options), None
+        explanation = (
+            "The request verifies." if events else "The request verifies; it is a handshake or holds no event."
+        )
+    except Rejected as rejection:
+        events, reason = [], rejection.reason
+        explanation = provider.explain(*request, **options)
+
+    if as_json:
+        found = [{"id": event.id, "type": event.type} for event in events]
+        terminal.print_json({"verified": not reason, "reason": reason, "explanation": explanation, "events": found})
+    else:
+        terminal.paragraph(explanation)
+        for event in events:
+            terminal.line(f"  {event.type or '(no type)'}  {event.id or '(no id)'}")
+        if reason == "stale_timestamp" and at is None:
+            terminal.note("It was checked against the present time; --at gives the time that it arrived.")
+    if reason:
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,51 @@
+"""Posting a signed request, or writing it as a `curl` command."""
+
+import os
+import shlex
+from contextlib import closing, suppress
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import click
+
+_MAX_REPLY = 64 * 1024
+
+
+class Answer(NamedTuple):
+    status: int
+    reason: str
+    location: str | None
+    body: str
+
+
+def post(url: str, headers: dict[str, str], body: bytes, timeout: float) -> Answer:
+    """As a vendor does: directly, and with no redirect followed."""
+    from http.client import HTTPConnection, HTTPException, HTTPSConnection
+
+    parts = urlsplit(url)
+    connect = HTTPSConnection if parts.scheme == "https" else HTTPConnection
+    target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+    try:
+        with closing(connect(parts.netloc, timeout=timeout)) as connection:
+            connection.connect()
+            with suppress(BrokenPipeError, ConnectionResetError):  # A server may answer 413 without reading it all.
+                connection.request("POST", target, body, {name: os.fsencode(text) for name, text in headers.items()})
+            with connection.getresponse() as response:
+                text = response.read(_MAX_REPLY).decode("utf-8", "backslashreplace")
+                return Answer(response.status, response.reason, response.getheader("Location"), text)
+    except TimeoutError:
+        raise click.ClickException(f"{parts.netloc} did not answer within {timeout:g} s") from None
+    except ConnectionRefusedError:
+        raise click.ClickException(f"nothing is listening at {parts.netloc}; is the app running?") from None
+    except (OSError, HTTPException, UnicodeError) as error:
+        raise click.ClickException(f"cannot post to {parts.netloc}: {error}") from None
+
+
+def as_curl(url: str, headers: dict[str, str], body: bytes) -> str:
+    """For a POSIX shell. It sends exactly these bytes, and holds no control character."""
+    options = [f"curl {'--globoff ' * ('[' in url)}{shlex.quote(url)}"]
+    options += [f"-H {shlex.quote(f'{name}: {value}')}" for name, value in headers.items()]
+    if body.isascii() and body.decode().replace("\n", "").isprintable():
+        return " \\\n  ".join([*options, f"--data-raw {shlex.quote(body.decode())}"])
+    escaped = "".join(chr(byte) if 32 <= byte < 127 and byte not in b"%\\'" else f"\\{byte:03o}" for byte in body)
+    return " \\\n  ".join([f"printf -- '{escaped}' |", *options, "--data-binary @-"])

@@ -1,0 +1,97 @@
+"""`send`: sign a test event as its vendor would, and post it."""
+
+import os
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+
+from webhook_guard.cli import terminal, values
+from webhook_guard.cli.credentials import for_signing, provider_options
+from webhook_guard.cli.drafts import Draft
+from webhook_guard.cli.posting import Answer, as_curl, post
+
+
+@click.command()
+@click.argument("url", type=values.web_url)
+@provider_options("private")
+@click.option("-d", "--data", type=values.body, metavar="@FILE", help="The body: @FILE, @- or the text itself.")
+@click.option("--type", type=str.strip, metavar="TYPE", help="The event's type, put where the vendor has it.")
+@click.option("--id", type=str.strip, metavar="ID", help="The event's id, likewise.")
+@click.option("--complete", is_flag=True, help="Add the envelope, time and account that the vendor puts in a body.")
+@click.option(
+    "-H", "--header", "extra", type=values.header, multiple=True, metavar="'NAME: VALUE'", help="Add a header."
+)
+@click.option(
+    "--public-url", type=values.web_url, metavar="URL", help="The URL to sign, if it is not the one posted to."
+)
+@click.option("--duplicate", is_flag=True, help="Post the same request twice.")
+@click.option("--stale", is_flag=True, help="Sign with a time outside the provider's window.")
+@click.option("--tampered", "--tamper", is_flag=True, help="Change the body after signing it.")
+@click.option("--curl", is_flag=True, help="Print the request as a curl command, and send nothing.")
+@click.option("--timeout", type=click.FloatRange(0.001, 86_400), default=30, metavar="SECONDS", help="To wait (30).")
+@values.json_option
+def send(
+    url: str,
+    data: bytes | None,
+    type: str | None,
+    id: str | None,
+    complete: bool,
+    extra: list[tuple[str, str]],
+    public_url: str | None,
+    duplicate: bool,
+    stale: bool,
+    tampered: bool,
+    curl: bool,
+    timeout: float,
+    as_json: bool,
+    **credentials: Any,
+) -> None:
+    """Sign an event as its vendor would, and post it.
+
+    The body is sent byte for byte, unless an option has to change it. The exit status is 1 for any answer but 2xx.
+
+    \b
+    webhook-guard send http://localhost:8000/webhooks/stripe \\
+        --provider stripe --secret whsec_test --data @event.json
+    """
+    provider, private_key = for_signing(**credentials)
+    if data is None and id is None and provider.event_id is not None:
+        id = f"evt_{os.urandom(8).hex()}"
+    draft = Draft(provider, private_key, _with_query_of(url, public_url or url), type, id)
+    signed = draft.sign(
+        b"{}" if data is None else data, complete=complete or data is None, stale=stale, tampered=tampered
+    )
+    target = _with_query_of(signed.url or url, url) if public_url else signed.url or url
+
+    pairs = [("User-Agent", "webhook-guard"), *signed.headers.items(), *extra]
+    headers = dict({name.lower(): (name, value) for name, value in pairs}.values())
+    for name, value in headers.items():
+        if not value.isprintable():
+            raise click.UsageError(f"the {name} header cannot hold a control character")
+    if curl:
+        terminal.block("\n".join([as_curl(target, headers, signed.body)] * (1 + duplicate)))
+        return
+
+    answers = []
+    for _ in range(1 + duplicate):
+        answers.append(post(target, headers, signed.body, timeout))
+        if not as_json:
+            _print_answer(answers[-1])
+    if as_json:
+        terminal.print_json([answer._asdict() for answer in answers])
+    if not all(200 <= answer.status < 300 for answer in answers):
+        raise click.exceptions.Exit(1)
+
+
+def _with_query_of(source: str, url: str) -> str:
+    query = urlsplit(source).query
+    return f"{url.partition('?')[0]}?{query}" if query else url
+
+
+def _print_answer(answer: Answer) -> None:
+    terminal.line((f"{answer.status} {answer.reason}", "green" if 200 <= answer.status < 300 else "red"))
+    if answer.body.strip():
+        terminal.block(answer.body)
+    if answer.location and 300 <= answer.status < 400:
+        terminal.note(f"The redirect to {answer.location} was not followed: most vendors count one as a failure.")

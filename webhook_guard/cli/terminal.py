@@ -1,0 +1,158 @@
+"""All output. Text is escaped here, and is never read as markup. Rich is imported on use, to keep `--help` quick."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import click
+
+from webhook_guard.log import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+# Text, or text and its style.
+Span: TypeAlias = str | tuple[str, str]
+
+_GAP = "  "
+_MAX_HIGHLIGHTED = 100_000
+_COLOURS = {
+    "green": ("succeeded", "active"),
+    "red": ("dead", "failed", "fatal", "lost", "disabled"),
+    "yellow": ("pending", "deferred", "interrupted", "unhandled"),
+    "cyan": ("running",),
+}
+
+
+def safe(text: str) -> str:
+    return printable(text, len(text))
+
+
+def safe_lines(text: str, indent: str = "") -> str:
+    lines = text.replace("\r\n", "\n").rstrip("\n").split("\n")
+    return "\n".join(indent + safe(line.expandtabs(4)) for line in lines)
+
+
+def status(word: str) -> Span:
+    return word, next((colour for colour, words in _COLOURS.items() if word in words), "dim")
+
+
+def when(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S}"
+
+
+def counted(number: int, singular: str, plural: str = "") -> str:
+    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
+
+
+def line(*spans: Span) -> None:
+    _print_lines([spans])
+
+
+def heading(text: str) -> None:
+    _print_lines([[], [(text, "bold")]])
+
+
+def block(text: str, indent: str = "") -> None:
+    click.echo(safe_lines(text, indent))
+
+
+def paragraph(text: str) -> None:
+    console = _console()
+    console.print(safe(text), soft_wrap=not console.is_terminal)
+
+
+def note(text: str) -> None:
+    """A remark that is not part of the result."""
+    click.echo(safe(text), err=True)
+
+
+def fields(values: Mapping[str, Span], indent: str = "") -> None:
+    width = min(max(map(len, values), default=0), 28)
+    _print_lines([[indent, (name.ljust(width), "dim"), _GAP, value] for name, value in values.items()])
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[Span]], lead: int) -> None:
+    """Nothing is cut or folded. In a terminal too narrow for it, the columns after `lead` go on a second line."""
+    cells = [[(name, "bold") for name in headings], *([_split(cell) for cell in row] for row in rows)]
+    lines, console = _aligned(cells), _console()
+    if console.is_terminal and max(_width("".join(text for text, _ in each)) for each in lines) > console.width:
+        firsts = _aligned([row[:lead] for row in cells])
+        rests = _aligned([[("", ""), *((text, f"dim {style}") for text, style in row[lead:])] for row in cells])
+        lines = [each for pair in zip(firsts, rests, strict=True) for each in pair if each]
+    _print_lines(lines)
+
+
+def formatted_json(document: Any, indent: str) -> None:
+    from rich.highlighter import JSONHighlighter
+
+    text, console = safe_lines(json.dumps(document, indent=2, ensure_ascii=False), indent), _console()
+    if console.is_terminal and len(text) < _MAX_HIGHLIGHTED:
+        console.print(JSONHighlighter()(text))
+    else:
+        click.echo(text)
+
+
+def print_json(value: Any, indent: int | None = 2) -> None:
+    """For programs. It is all printable ASCII, so it is also safe in a terminal."""
+    click.echo(json.dumps(value, indent=indent, default=_plain))
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[int], None]]:
+    """A spinner with a count, if standard error is a terminal."""
+    console = _console(stderr=True)
+    if not console.is_terminal:
+        yield lambda count: None
+        return
+    with console.status(label) as spinner:
+        yield lambda count: spinner.update(f"{label}: {count:,}")
+
+
+def _plain(value: Any) -> Any:
+    return value.isoformat() if isinstance(value, datetime) else asdict(value)
+
+
+def _console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=stderr, soft_wrap=True, markup=False, emoji=False, highlight=False)
+
+
+def _split(span: Span) -> tuple[str, str]:
+    text, style = (span, "") if isinstance(span, str) else span
+    return safe(text), style
+
+
+def _width(text: str) -> int:
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _aligned(rows: Sequence[Sequence[tuple[str, str]]]) -> list[list[tuple[str, str]]]:
+    widths = [max(_width(text) for text, _ in column) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        last = max((n for n, (text, _) in enumerate(row) if text), default=-1)
+        padded = [
+            (text + " " * (widths[n] - _width(text)) + _GAP, style)
+            for n, (text, style) in enumerate(row[: max(last, 0)])
+        ]
+        lines.append([*padded, row[last]] if last >= 0 else [])
+    return lines
+
+
+def _print_lines(lines: Sequence[Sequence[Span]]) -> None:
+    from rich.text import Text
+
+    console = _console()
+    for spans in lines:
+        parts = [_split(span) for span in spans]
+        if console.is_terminal:
+            console.print(Text.assemble(*parts))
+        else:
+            click.echo("".join(text for text, _ in parts))

@@ -1,0 +1,104 @@
+"""`worker`: run guards' and senders' jobs outside the web process."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import click
+
+from webhook_guard.cli import terminal
+from webhook_guard.cli.failures import describe
+from webhook_guard.cli.targets import as_service, load
+from webhook_guard.errors import WebhookGuardError
+from webhook_guard.jobs.service import Service
+from webhook_guard.log import logger
+
+_LEVELS = ("debug", "info", "warning", "error")
+
+
+@click.command()
+@click.argument("apps", nargs=-1, required=True, metavar="app:guard [app:sender ...]")
+@click.option("--drain", is_flag=True, help="Run the jobs that are due now, and exit.")
+@click.option("--log-level", type=click.Choice(_LEVELS, case_sensitive=False), default="info", help="By default, info.")
+def worker(apps: Sequence[str], drain: bool, log_level: str) -> None:
+    """Run background jobs, retries and deliveries.
+
+    SIGTERM or Ctrl-C lets the running jobs finish, and exits with 0. A second signal exits at once with 1; another
+    worker then takes those jobs when their leases end.
+    """
+    services = {as_service(load(app), app, Service): app for app in apps}
+    for service, app in services.items():
+        if service.store is None:
+            raise click.UsageError(f"{app} has store=None, so it has no jobs")
+    _log_to_stderr(log_level.upper())
+    asyncio.run(_run(services, drain))
+
+
+async def _run(services: dict[Service, str], drain: bool) -> None:
+    stop = asyncio.Event()
+
+    async def serve(service: Service, app: str) -> None:
+        try:
+            if drain:
+                logger.info("%s: %s made", app, terminal.counted(await service.adrain(), "attempt"))
+            else:
+                logger.info("%s: the worker is starting in process %d", app, os.getpid())
+                await service.work(stop)
+                logger.info("%s: the worker has stopped", app)
+        except Exception as error:
+            stop.set()
+            cause = error if isinstance(error, WebhookGuardError) else describe(error)
+            raise click.ClickException(f"{app}: {cause}") from None
+
+    with _stopped_by_signals(stop, "the jobs that were due" if drain else "the running jobs"):
+        # When one fails, the others still finish what they are running.
+        results = await asyncio.gather(*(serve(*each) for each in services.items()), return_exceptions=True)
+    for error in filter(None, results):
+        raise error
+
+
+@contextmanager
+def _stopped_by_signals(stop: asyncio.Event, remaining: str) -> Iterator[None]:
+    """These are not the loop's own signal handlers, which a job that blocks the loop would keep from running."""
+    loop, numbers = asyncio.get_running_loop(), (signal.SIGINT, signal.SIGTERM)
+
+    def finish(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, force)
+        loop.call_soon_threadsafe(stop.set)
+        _say(f"Finishing {remaining}; a second signal stops at once.")
+
+    def force(*_: object) -> None:
+        _say("Stopped. Unfinished jobs run again when their leases end.")
+        os._exit(1)  # An ordinary exit would wait for them.
+
+    previous = {number: signal.signal(number, finish) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _say(text: str) -> None:
+    """A signal may come in the middle of a write to `sys.stderr`, which cannot be re-entered."""
+    with suppress(OSError):
+        os.write(2, f"{text}\n".encode())
+
+
+class _SafeFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        """An exception's message may quote an event. Indenting keeps it from passing for another record."""
+        return terminal.safe_lines(super().format(record), "  ").lstrip()
+
+
+def _log_to_stderr(level: str) -> None:
+    """An app that has set up its own log handlers keeps them."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_SafeFormatter("%(asctime)s %(levelname)s %(message)s"))
+    if not logger.hasHandlers():
+        logging.basicConfig(level=level, handlers=[handler])
+    logger.setLevel(level)
