@@ -188,12 +188,12 @@ class Engine:
             await self.work.mourn(lease, settlement.outcome.error or lease_lost(), runner)
 
     def _write_settlement(self, lease: Lease, settlement: Settlement) -> None:
-        settlement.written = self.commit((settlement,))
+        settlement.written = written = self.commit((settlement,))
         lease.settlement = settlement
-        settlement.written.then(partial(self._settled, lease, settlement))
+        written.then(partial(self._settled, lease, settlement, written))
 
-    def _settled(self, lease: Lease, settlement: Settlement) -> None:
-        if isinstance(settlement.written.error, StoreUnavailable):
+    def _settled(self, lease: Lease, settlement: Settlement, written: Promise[None]) -> None:
+        if isinstance(written.error, StoreUnavailable):
             return
         self._process().held.pop(lease.token, None)
         if settlement.retries:

@@ -56,10 +56,11 @@ class Renewal(Edit):
 
 
 class Settlement(Edit):
-    __slots__ = ("died", "duration", "is_held", "now", "outcome", "policy", "retries", "token", "written")
+    __slots__ = ("attempt", "died", "duration", "is_held", "now", "outcome", "policy", "retries", "token", "written")
 
     def __init__(self, lease: Lease, outcome: Outcome, duration: float, now: float) -> None:
         self.key, self.row, self.token, self.policy = lease.row.key, lease.row, lease.token, lease.policy
+        self.attempt = lease.name, lease.attempt
         self.outcome = outcome
         self.duration = duration
         self.now = now
@@ -69,9 +70,15 @@ class Settlement(Edit):
     def apply(self, row: Row | None) -> Row | None:
         record = row and Record.read(row)
         job = record and record.leased_with(self.token)
-        self.is_held = self.died = self.retries = False
         if not (row and record and job):
+            if not (record and self._is_in(record)):
+                self.is_held = self.died = self.retries = False
             return row
         self.died = job.settle(self.outcome, self.duration, self.policy, self.now)
         self.is_held, self.retries = True, job.state == PENDING
         return record.written_to(row)
+
+    def _is_in(self, record: Record) -> bool:
+        """Whether an earlier try was written although it seemed to fail, so that what it found still stands."""
+        ours = (*self.attempt, self.outcome.kind, self.duration)
+        return any((job.name, entry[0], *entry[2:4]) == ours for job in record.jobs for entry in job.log)

@@ -113,6 +113,8 @@ class Worker:
                 if not backoff:
                     logger.error("the worker is waiting: %s", error, exc_info=not isinstance(error, StoreUnavailable))
                 backoff = min(backoff * 2 or 0.1, _LONGEST_BACKOFF)
+                if self._engine.is_open:
+                    self._tidy()  # The store may only be full.
                 await self._sleep(backoff)
                 continue
             backoff = 0.0
@@ -169,7 +171,7 @@ class Worker:
 
     def _accept(self, haul: Haul) -> None:
         for lease in haul.deaths:
-            self._spawn(self._engine.work.mourn(lease, lease_lost(), self._runner))
+            self._spawn(self._engine.work.mourn(lease, lease_lost(), self._runner)).add_done_callback(self._mourned)
         if not haul.claims:
             return
         if not self._ready_count or self._per_queue is None:
@@ -237,6 +239,10 @@ class Worker:
         if self._ready and not self._is_stopping:
             self._start_ready()
         if self._wants_room and self._has_room():
+            self._alarm.set()
+
+    def _mourned(self, task: asyncio.Task[None]) -> None:
+        if self._is_draining:  # It may be all that the drain is waiting for.
             self._alarm.set()
 
     def _forget(self, claim: list[Lease]) -> None:

@@ -1,6 +1,7 @@
 """Following a database server's clock, so that machines whose own clocks differ agree on leases."""
 
 import time
+from collections.abc import Callable
 
 _GOOD_FOR = 30.0
 # Smaller differences are the noise of measuring, and following them would make time run backwards.
@@ -17,9 +18,12 @@ class ServerClock:
     def is_stale(self) -> bool:
         return time.monotonic() > self._good_until
 
-    def observe(self, server_time: float) -> None:
-        self._offset = server_time - time.monotonic()
-        self._good_until = time.monotonic() + _GOOD_FOR
+    def observe(self, ask_server: Callable[[], float]) -> None:
+        """The server read its clock at some point during the call, so a slow answer moves ours only as it must."""
+        asked, server_time, answered = time.monotonic(), ask_server(), time.monotonic()
+        believed = time.time() - time.monotonic() if self._offset is None else self._offset
+        self._offset = min(max(believed, server_time - answered), server_time - asked)
+        self._good_until = answered + _GOOD_FOR
 
     def forget(self) -> None:
         self._good_until = float("-inf")

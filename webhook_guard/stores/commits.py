@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Sequence
+from threading import Lock
 from typing import NamedTuple
 
 from webhook_guard.concurrency import Promise, ThreadPool
@@ -55,6 +56,7 @@ class GroupCommit:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._queue: deque[_Request] = deque()
+        self._taking = Lock()
         self._writing: list[_Request] = []
         self._writer = ThreadPool(1, "commit")
         self._summoned = False
@@ -80,18 +82,22 @@ class GroupCommit:
         for request in [*self._writing, *self._queue.copy()]:
             if request.deadline < now and not request.promise.done:
                 request.promise.fail(StoreUnavailable(f"{self._store.location} did not commit in {DEADLINE:g} s"))
+        with self._taking:  # Or their bodies would pile up for as long as the store hangs.
+            while self._queue and self._queue[0].promise.done:
+                self._queue.popleft()
 
     def _write_all(self) -> None:
         self._summoned = False
         while self._queue:
             self._writing = batch = []
             edits = size = 0
-            while self._queue and edits < _MAX_EDITS and size < _MAX_BYTES:
-                request = self._queue.popleft()
-                if not request.promise.done:
-                    batch.append(request)
-                    edits += len(request.edits)
-                    size += len(request.body.data) if request.body else 0
+            with self._taking:
+                while self._queue and edits < _MAX_EDITS and size < _MAX_BYTES:
+                    request = self._queue.popleft()
+                    if not request.promise.done:
+                        batch.append(request)
+                        edits += len(request.edits)
+                        size += len(request.body.data) if request.body else 0
             self._commit(batch)
         self._writing = []
 

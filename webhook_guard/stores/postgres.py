@@ -1,7 +1,8 @@
 """The PostgreSQL store. It keeps no session state, so it works through PgBouncer in transaction mode."""
 
 import re
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import count
@@ -18,6 +19,8 @@ from webhook_guard.stores.sql import ROWS, Connection, Cursor, SQLStore
 _SCHEMA_LOCK = 0x7767_7363
 _BODIES_LOCK = 0x7767_626F
 _IDLE_CONNECTIONS = 3
+_LONGEST_SILENCE = 35.0  # Longer than any statement's own timeout.
+_SHOWN = ("host", "port", "dbname")
 _DEFAULTS = {
     "connect_timeout": 3,
     "keepalives_idle": 5,
@@ -36,6 +39,26 @@ _BEGIN_WRITE = (
 )
 
 
+class _Connection(psycopg.Connection[Any]):
+    """libpq would wait for ever on a server or proxy that has frozen but still acknowledges packets."""
+
+    def wait(self, gen: Any, *args: Any, **options: Any) -> Any:
+        return super().wait(_until_silent(gen), *args, **options)
+
+
+def _until_silent(steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    deadline = time.monotonic() + _LONGEST_SILENCE
+    try:
+        wanted = next(steps)
+        while True:
+            ready = yield wanted  # Falsy, ten times a second, while the socket has nothing.
+            if not ready and time.monotonic() > deadline:
+                raise psycopg.OperationalError(f"no answer in {_LONGEST_SILENCE:g} s")
+            wanted = steps.send(ready)
+    except StopIteration as finished:
+        return finished.value
+
+
 class _Session:
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self.connection = connection
@@ -43,6 +66,9 @@ class _Session:
 
     def execute(self, sql: str, values: Sequence[Any] = (), /) -> Cursor:
         return self._cursor.execute(_numbered(sql), values or None, binary=bool(values))
+
+    def server_time(self) -> float:
+        return float(self.execute("SELECT date_part('epoch', clock_timestamp())").fetchall()[0][0])
 
 
 class PostgresStore(SQLStore):
@@ -57,8 +83,11 @@ class PostgresStore(SQLStore):
         except (psycopg.Error, ValueError):
             options = None  # Raised below, outside this block, because libpq's message quotes the URL.
         # With a stray @ or / in the password, libpq takes part of it for the host, the port or the database.
-        if options is None or url.partition("?")[0].count("@") > 1 or "@" in options.get("dbname", ""):
-            raise ConfigError("the PostgreSQL URL does not parse; percent-encode any @ / ? or % in its password")
+        if options is None or any("@" in options.get(part, "") for part in _SHOWN):
+            raise ConfigError(
+                "the PostgreSQL URL does not parse; percent-encode any @ / ? or % in its password, and give only "
+                "options that libpq knows"
+            )
         self._options: dict[str, Any] = _DEFAULTS | options
         self._create = create
         self._idle: PerProcess[list[_Session]] = PerProcess(list)
@@ -66,7 +95,7 @@ class PostgresStore(SQLStore):
 
     @property
     def location(self) -> str:
-        host, port, name = (self._options.get(part, "") for part in ("host", "port", "dbname"))
+        host, port, name = (self._options.get(part, "") for part in _SHOWN)
         return f"postgresql://{host}{':' * bool(port)}{port}/{name}"
 
     def skew(self) -> float:
@@ -101,7 +130,7 @@ class PostgresStore(SQLStore):
         try:
             session = self._begin(begin)
             if self._clock.is_stale:
-                self._clock.observe(session.execute("SELECT date_part('epoch', clock_timestamp())").fetchall()[0][0])
+                self._clock.observe(session.server_time)
             yield session
             session.execute("COMMIT")
             if len(self._idle()) < _IDLE_CONNECTIONS:
@@ -123,7 +152,7 @@ class PostgresStore(SQLStore):
                 session.connection.close()
             else:
                 return session
-        session = _Session(psycopg.connect(**self._options, autocommit=True, prepare_threshold=None))
+        session = _Session(_Connection.connect(**self._options, autocommit=True, prepare_threshold=None))
         try:
             self._prepare(session)
             session.execute(begin)

@@ -28,13 +28,14 @@ class RedisStore:
             parts = urlsplit(url)
             if "@" not in parts.path + parts.fragment + parts.query.partition("=")[0]:
                 self.location = f"{parts.scheme}://{parts.hostname}:{parts.port or 6379}{parts.path}"
-                # One immediate retry replaces a connection that died while idle.
-                retry = Retry(NoBackoff(), 1, supported_errors=(redis.ConnectionError,))
-                self._client = redis.Redis.from_url(url, socket_timeout=4, socket_connect_timeout=2, retry=retry)
-        except ValueError:
+                self._client = _client_for(url)
+        except (ValueError, TypeError, redis.RedisError):
             pass  # Raised below, outside this block, because the message may quote the password.
         if self._client is None:
-            raise ConfigError("the Redis URL does not parse; percent-encode any @ / ? # or % in its password")
+            raise ConfigError(
+                "the Redis URL does not parse; percent-encode any @ / ? # or % in its password, and give only "
+                "options that redis-py knows"
+            )
         self._create = create
         self._script = self._client.register_script(files(__package__).joinpath("redis.lua").read_text())
         self._clock = ServerClock()
@@ -94,7 +95,8 @@ class RedisStore:
 
     def find(self, query: Query) -> list[Row]:
         found = sorted((match for status in query.statuses for match in self._scan(query, status)), reverse=True)
-        return self.get([key for _, key in found[: query.limit]])
+        # A row may have changed since the scan, and pruning trusts the status that it asked for.
+        return [row for row in self.get([key for _, key in found[: query.limit]]) if row.status in query.statuses]
 
     def count(self, box: str, status: str, edges: Sequence[float]) -> list[int]:
         with self._connected() as client:
@@ -165,8 +167,21 @@ class RedisStore:
                 raise ConfigError(f"there is no webhook_guard store in {self.location}")
             self._client.set(f"{_PREFIX}version", SCHEMA_VERSION, nx=True)
         check_schema(int(version or SCHEMA_VERSION), self)
+        self._clock.observe(self._server_time)
+
+    def _server_time(self) -> float:
         seconds, microseconds = self._client.time()
-        self._clock.observe(seconds + microseconds / 1e6)
+        return float(seconds + microseconds / 1e6)
+
+
+def _client_for(url: str) -> Any:
+    # One immediate retry replaces a connection that died while idle.
+    retry = Retry(NoBackoff(), 1, supported_errors=(redis.ConnectionError,))
+    client: Any = redis.Redis.from_url(url, socket_timeout=4, socket_connect_timeout=2, retry=retry)
+    pool = client.connection_pool
+    pool.connection_kwargs["decode_responses"] = False  # The URL may be shared with an app that wants text.
+    pool.connection_class(**pool.connection_kwargs)  # This checks the options, and opens no socket.
+    return client
 
 
 def _pack(row: Row) -> bytes:

@@ -108,10 +108,22 @@ class SQLiteStore(SQLStore):
             except (sqlite3.IntegrityError, sqlite3.DataError, sqlite3.ProgrammingError):
                 raise
             except (sqlite3.DatabaseError, OSError) as error:
+                if self.path:
+                    self._start_afresh(slot)
                 raise StoreUnavailable(
                     f"cannot use {self.location}: {error}. The file and its folder must be writable, on a local disk "
                     "with free space; store= or WEBHOOK_GUARD_STORE chooses another place"
                 ) from error
+
+    def _start_afresh(self, held: _Slot) -> None:
+        """What was opened while the files were read-only stays so, and connections share the WAL's index."""
+        held.close()
+        for slot in self._slots():
+            if slot.lock.acquire(blocking=False):
+                try:
+                    slot.close()
+                finally:
+                    slot.lock.release()
 
     @contextmanager
     def _transaction(self, db: sqlite3.Connection, slot: _Slot) -> Iterator[None]:
