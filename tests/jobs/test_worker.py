@@ -1,0 +1,215 @@
+"""How the worker starts, how much it takes on, and how it stops."""
+
+import asyncio
+import sys
+import threading
+from contextlib import asynccontextmanager
+
+import pytest
+from starlette.applications import Starlette
+from starlette.testclient import TestClient
+
+from tests.jobs.rig import PATH, endpoint_of, outcomes, output_of, post, python, signed
+from tests.servers import wait_until
+from webhook_guard import ASGIMiddleware, RetryPolicy
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_concurrency_is_reached_but_not_passed_and_requests_are_still_answered(store_url, new_guard, kind):
+    guard, gate = new_guard(store_url, worker=True, concurrency=3), threading.Event()
+    running, peaks = set(), []
+
+    def hold(event):
+        running.add(event.id)
+        peaks.append(len(running))
+        gate.wait(60)
+        running.remove(event.id)
+
+    async def hold_async(event):
+        await asyncio.to_thread(hold, event)
+
+    endpoint = endpoint_of(guard)
+    endpoint.on("slow", name="hold", background=True)(hold if kind == "def" else hold_async)
+    endpoint.on("quick", name="quick")(lambda event: None)
+    assert [post(guard, str(n), "slow") for n in range(30)] == [(200, "queued")] * 30
+    wait_until(lambda: len(running) == 3)
+    assert post(guard, "inline", "quick") == (200, "handled")
+    assert guard.inbox.counts()["pending"] == 27  # Left for other workers.
+    gate.set()
+    wait_until(lambda: guard.inbox.counts()["succeeded"] == 31)
+    assert (max(peaks), len(peaks)) == (3, 30)
+
+
+def test_new_jobs_retries_and_replays_do_not_wait_for_a_poll(new_guard, monkeypatch):
+    monkeypatch.setattr("webhook_guard.jobs.worker.POLL", 3600)
+    guard = new_guard(worker=True, retry=RetryPolicy([0.01]), concurrency=1)
+
+    @endpoint_of(guard, background=True).on("*")
+    def fail_twice(event):
+        assert event.attempt > 2
+
+    for id in "abc":
+        post(guard, id)
+    wait_until(lambda: guard.inbox.counts()["dead"] == 3)
+    assert guard.inbox.replay() == 3
+    wait_until(lambda: guard.inbox.counts()["succeeded"] == 3)
+
+
+def test_lifespan_finishes_running_jobs_before_the_app_shuts_down(store_url, new_guard):
+    guard, steps, stopping = new_guard(store_url, worker=True, concurrency=1), [], threading.Event()
+
+    @asynccontextmanager
+    async def lifespan(app):
+        yield {"loop": asyncio.get_running_loop()}
+        steps.append("shutdown")
+
+    @endpoint_of(guard, background=True).on("*")
+    async def handle(event):
+        steps.append(event.state["loop"] is asyncio.get_running_loop())
+        await asyncio.to_thread(stopping.wait, 60)
+        steps.append("finished")
+
+    async def app(scope, receive, send):
+        async def watch():
+            message = await receive()
+            if message["type"] == "lifespan.shutdown":
+                asyncio.get_running_loop().call_soon(stopping.set)
+            return message
+
+        await ASGIMiddleware(Starlette(lifespan=lifespan), guard)(scope, watch, send)
+
+    with TestClient(app) as client:
+        for body, headers in signed("a"), signed("b"):
+            client.post(PATH, content=body, headers=headers)
+        wait_until(lambda: steps)
+    assert steps == [True, "finished", "shutdown"]
+    assert (outcomes(guard, "a"), outcomes(guard, "b")) == (["succeeded"], [])
+
+
+EXITS_MID_JOB = """
+import atexit, sys, threading
+from tests.jobs.rig import endpoint_of, post
+from webhook_guard import WebhookGuard
+
+guard, began, exiting = WebhookGuard(sys.argv[1]), threading.Event(), threading.Event()
+endpoint_of(guard, background=True).on("*", name="handle")(lambda event: began.set() or exiting.wait(60))
+post(guard, "a")
+began.wait(60)
+atexit.register(exiting.set)
+"""
+
+
+def test_a_wsgi_process_finishes_its_running_jobs_as_it_exits(store_url, new_guard):
+    output_of(python(EXITS_MID_JOB, store_url))
+    assert outcomes(new_guard(store_url), "a") == ["succeeded"]
+
+
+def test_a_job_cut_off_by_a_stop_runs_again_at_no_cost(new_guard):
+    guard, began = new_guard(worker=True, retry=RetryPolicy([])), threading.Event()
+
+    @endpoint_of(guard, background=True).on("*")
+    async def handle(event):
+        began.set()
+        await asyncio.sleep(3600 if event.attempt == 1 else 0)
+
+    post(guard, "a")
+    assert began.wait(60)
+    guard.stop(0)
+    assert guard.drain() == 1
+    assert outcomes(guard, "a") == ["interrupted", "succeeded"]
+
+
+def test_a_thread_that_outlives_a_stop_keeps_its_job(new_guard):
+    guard, began, gate = new_guard(worker=True), threading.Event(), threading.Event()
+    endpoint_of(guard, background=True).on("*", name="handle")(lambda event: began.set() or gate.wait(60))
+    post(guard, "a")
+    assert began.wait(60)
+    guard.stop(0)
+    assert guard.drain() == 0
+    gate.set()
+    wait_until(lambda: outcomes(guard, "a") == ["succeeded"])
+
+
+def test_a_stop_gives_back_the_jobs_that_were_claimed_ahead(new_guard):
+    guard, calls = new_guard(concurrency=2, retry=RetryPolicy([])), []
+
+    @endpoint_of(guard, background=True).on("*")
+    async def handle(event):
+        calls.append(event.id)
+        if len(calls) == 30:
+            guard.stop()
+
+    for n in range(100):
+        post(guard, str(n))
+    guard.start()
+    wait_until(lambda: len(calls) >= 30)
+    guard.stop()
+    assert guard.inbox.counts()["running"] == 0
+    guard.drain()
+    assert [[attempt.outcome for attempt in entry.attempts] for entry in guard.inbox.list()] == [["succeeded"]] * 100
+
+
+def test_a_standalone_worker_lives_inside_its_setup(new_guard):
+    guard, steps = new_guard(), []
+
+    @guard.worker_setup
+    async def setup():
+        yield {"stop": stop}
+        steps.append("teardown")
+
+    @endpoint_of(guard, background=True).on("*")
+    async def handle(event):
+        event.state["stop"].set()
+        await asyncio.sleep(0.01)
+        steps.append("finished")
+
+    post(guard, "a")
+    asyncio.run(guard.work(stop := asyncio.Event()))
+    assert steps == ["finished", "teardown"]
+    assert outcomes(guard, "a") == ["succeeded"]
+
+
+def test_a_drain_runs_what_is_due_on_its_own_endpoints(store_url, new_guard, clock):
+    guard, other = (new_guard(store_url, retry=RetryPolicy([60], jitter=0), clock=clock) for _ in range(2))
+    endpoint_of(other, "/other", background=True).on("*", name="handle")(lambda event: None)
+
+    @endpoint_of(guard, background=True).on("*")
+    def handle(event):
+        assert event.attempt == 2
+
+    post(other, "theirs", path="/other")
+    for n in range(40):
+        post(guard, str(n))
+    assert [guard.drain(), guard.drain()] == [40, 0]
+    clock.advance(60)
+    assert guard.drain() == 40
+    assert [entry.id for entry in guard.inbox.list("pending")] == ["theirs"]
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_sys_exit_in_a_handler_is_a_failure_and_no_more(new_guard, kind):
+    guard = new_guard(retry=RetryPolicy([]))
+
+    def leave(event):
+        if event.id == "a":
+            sys.exit()
+
+    async def leave_async(event):
+        leave(event)
+
+    endpoint_of(guard, background=True).on("*", name="leave")(leave if kind == "def" else leave_async)
+    post(guard, "a"), post(guard, "b")
+    assert guard.drain() == 2
+    assert (outcomes(guard, "a"), outcomes(guard, "b")) == (["failed"], ["succeeded"])
+
+
+def test_a_job_whose_handler_is_gone_is_retried_and_then_dead(new_guard):
+    before = new_guard()
+    endpoint_of(before, background=True).on("*", name="old")(lambda event: None)
+    post(before, "a")
+    after, deaths = new_guard(before.store, worker=True, retry=RetryPolicy([0])), []
+    endpoint_of(after, background=True).on("*", name="new")(lambda event: None)
+    after.on_dead(lambda event, error: deaths.append(str(error)))
+    after.start()
+    assert "no handler named old" in wait_until(lambda: deaths)[0]
+    assert outcomes(after, "a") == ["failed", "failed"]
