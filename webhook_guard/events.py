@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
 from hashlib import sha256
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic
+
+from msgspec import Struct
 
 from webhook_guard import receipts
 from webhook_guard.errors import ConfigError
@@ -62,22 +63,21 @@ class Headers(Mapping[str, str]):
         return f"Headers({self.as_dict()})"
 
 
-@dataclass(slots=True, repr=False)
-class Event(Generic[Payload]):
+class Event(Struct, Generic[Payload]):
     """One authentic event. Annotate a handler's argument as `Event[Model]` to have pydantic validate `payload`."""
 
     id: str | None
     type: str
     payload: Payload
     body: bytes = b""
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = EMPTY
     provider: str = ""
     endpoint: str = ""
-    params: Mapping[str, str] = field(default_factory=dict)
+    params: Mapping[str, str] = EMPTY
     _received: float = 0.0
     key_index: int = 0
     attempt: int = 1
-    state: Mapping[str, Any] = field(default_factory=lambda: EMPTY)
+    state: Mapping[str, Any] = EMPTY
     _record: str | Callable[[], str] = ""  # Its key in the store. With no store it is worked out only on demand.
     _handler: str = ""
 

@@ -79,7 +79,7 @@ class Provider(Signer):
     # The steps of verifying.
 
     def examine(self, request: Request) -> list[Event] | Reply:
-        keys = self.keyring.get(request.params)
+        keys = self.keyring.fixed or self.keyring.get(request.params)
         if self.is_greeting(request) and (greeting := self.greet(request, keys)):
             return greeting
         self.screen(request)
@@ -119,7 +119,18 @@ class Provider(Signer):
             raise Rejected("malformed_payload", f"the body is authentic but does not parse: {detail}") from error
         if seal := self.seal(request):
             self._seals.check(seal, request.fingerprint())
-        return reply or [self._event(request, payload, key_index) for payload in payloads]
+        return reply or self.events(request, payloads, key_index)
+
+    def events(self, request: Request, payloads: Iterable[Any], key_index: int) -> list[Event]:
+        events, headers = [], request.headers
+        for payload in payloads:
+            event = self.blank_event(request, payload, key_index)
+            event.type = self._find_type(event, headers) or ""
+            if self._find_subtype and event.type and (subtype := self._find_subtype(event, headers)):
+                event.type += f".{subtype}"
+            event.id = self._find_id(event, headers)
+            events.append(event)
+        return events
 
     def authenticate(self, request: Request, keys: Sequence[Key]) -> int:
         """The index of the key that signed the request. Raises `Rejected` if none did."""
@@ -169,19 +180,10 @@ class Provider(Signer):
         """Where the signature does not bind the body: its signed nonce, which is then good for one body only."""
         return None
 
-    def _event(self, request: Request, payload: Any, key_index: int) -> Event:
-        headers = request.headers
-        event = self.blank_event(request, payload, key_index)
-        event.type = self._find_type(event, headers) or ""
-        if self._find_subtype and event.type and (subtype := self._find_subtype(event, headers)):
-            event.type += f".{subtype}"
-        event.id = self._find_id(event, headers)
-        return event
-
     def blank_event(self, request: Request, payload: Any, key_index: int) -> Event:
         headers = Headers(request.headers, self._hidden_headers)
         endpoint, params, now = request.endpoint, request.params, request.now
-        return Event(None, "", payload, request.body, headers, self.name, endpoint, params, now, key_index, 1, EMPTY)
+        return Event(None, "", payload, request.body, headers, self.name, endpoint, params, now, key_index)
 
     # What the guard asks about an authentic request.
 

@@ -2,9 +2,12 @@
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import parse_qsl
+
+from msgspec import Struct
 
 from webhook_guard.errors import Rejected
 from webhook_guard.events import EMPTY
@@ -22,55 +25,29 @@ class SignedRequest(NamedTuple):
     url: str | None = None
 
 
-class Request:
+class Request(Struct, gc=False):
     """`headers` has lower-case names. `url` is the public URL with the query, if one is known.
 
     `signatures` and `timestamp` are filled by `Provider.screen`; `document` is the parsed body.
     """
 
-    __slots__ = (
-        "_fingerprint",
-        "body",
-        "document",
-        "endpoint",
-        "headers",
-        "is_parsed",
-        "limit",
-        "method",
-        "now",
-        "params",
-        "query",
-        "signatures",
-        "timestamp",
-        "url",
-    )
+    body: bytes
+    headers: dict[str, str]
+    now: float
+    method: str = "POST"
+    url: str | None = None
+    query: str = ""
+    limit: int = DEFAULT_MAX_BODY_SIZE
+    endpoint: str = ""
+    params: Mapping[str, str] = EMPTY
+    signatures: Sequence[bytes] = ()
+    timestamp: str | None = None
+    document: Any = None
+    is_parsed: bool = False
+    _fingerprint: str = ""
 
-    def __init__(
-        self,
-        body: bytes,
-        headers: dict[str, str],
-        now: float,
-        method: str = "POST",
-        url: str | None = None,
-        query: str = "",
-        limit: int = DEFAULT_MAX_BODY_SIZE,
-        endpoint: str = "",
-        params: Mapping[str, str] = EMPTY,
-    ) -> None:
-        self.body = body
-        self.headers = headers
-        self.now = now
-        self.method = method
-        self.url = url
-        self.query = query
-        self.limit = limit
-        self.endpoint = endpoint
-        self.params = params
-        self.signatures: Sequence[bytes] = ()
-        self.timestamp: str | None = None
-        self.document: Any = None
-        self.is_parsed = False
-        self._fingerprint = ""
+    def __repr__(self) -> str:
+        return f"<Request of {len(self.body)} bytes>"
 
     def fingerprint(self) -> str:
         """A hash of the body, taken once however many events it holds."""
@@ -92,7 +69,8 @@ class Request:
     def content(self) -> bytes:
         """The body with gzip undone, within the size limit."""
         # The header is unsigned and proxies leave it on bodies that they inflate, so the bytes decide.
-        if self.body[:2] != b"\x1f\x8b" or "gzip" not in self.headers.get("content-encoding", "").lower():
+        encoding = self.headers.get("content-encoding")
+        if not encoding or "gzip" not in encoding.lower() or self.body[:2] != b"\x1f\x8b":
             return self.body
         inflater = zlib.decompressobj(wbits=31)
         try:
@@ -110,9 +88,15 @@ def normalise_headers(headers: AnyHeaders) -> dict[str, str]:
     """Lower-case names and trimmed text values, with repeats joined by commas as WSGI servers join them."""
     joined: dict[str, str] = {}
     for name, value in headers.items() if hasattr(headers, "items") else headers:
-        if value is None:
-            continue
-        name = (name.decode("latin-1") if isinstance(name, bytes) else name).lower()
-        value = (value.decode("latin-1") if isinstance(value, bytes) else str(value)).strip(" \t\r\n")
+        if type(value) is not str:
+            if value is None:
+                continue
+            value = value.decode("latin-1") if isinstance(value, bytes) else str(value)
+        name, value = header_name(name), value.strip(" \t\r\n")
         joined[name] = f"{joined[name]}, {value}" if name in joined else value
     return joined
+
+
+@lru_cache(maxsize=512)
+def header_name(name: str | bytes) -> str:
+    return (name.decode("latin-1") if isinstance(name, bytes) else name).lower()

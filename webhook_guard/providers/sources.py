@@ -63,7 +63,8 @@ def finder(source: Source, setting: str) -> Finder:
 def _path_finder(path: str) -> Finder:
     def find(event: Event, headers: Mapping[str, str]) -> str | None:
         payload = event.payload
-        return as_text(payload[path] if isinstance(payload, dict) and path in payload else dig(payload, path))
+        value = payload[path] if type(payload) is dict and path in payload else dig(payload, path)
+        return value if type(value) is str and value.strip() else as_text(value)
 
     return find
 

@@ -17,24 +17,24 @@ class Template:
         self.fields = frozenset(pieces[1::2])
         if unknown := self.fields.difference(_FIELDS):
             raise ConfigError(f"signed= holds {{{min(unknown)}}}; it may hold only {', '.join(_FIELDS)}")
-        # Literal bytes and field names, in order.
-        self._parts = [piece if n % 2 else piece.encode() for n, piece in enumerate(pieces) if piece]
+        # Each field, with the literal text that follows it.
+        self._opening = pieces[0].encode()
+        self._parts = [(field, after.encode()) for field, after in zip(pieces[1::2], pieces[2::2], strict=True)]
 
     def render(self, request: Request, id_header: Header | None) -> Message:
-        message = []
-        for part in self._parts:
-            if isinstance(part, bytes):
-                message.append(part)
-            elif part == "body":
-                message.append(request.body)
+        message, text = [], self._opening
+        for part, after in self._parts:
+            if part == "body":
+                message += (text, request.body) if text else (request.body,)
+                text = after
             elif part == "url":
-                message.append((request.url or "").encode("utf-8", "surrogateescape"))
+                text += (request.url or "").encode("utf-8", "surrogateescape") + after
             else:
                 value = id_header.find(request.headers) if part == "id" and id_header else getattr(request, part)
                 if value is None:
                     raise Rejected("missing_signature", f"the signed {part} is absent")
                 try:
-                    message.append(value.encode("latin-1"))  # As header bytes were decoded.
+                    text += value.encode("latin-1") + after  # As header bytes were decoded.
                 except UnicodeEncodeError:
                     raise Rejected("malformed_signature", f"the signed {part} is not header text") from None
-        return message
+        return [*message, text] if text else message

@@ -50,7 +50,7 @@ class SignatureHeader(Header):
         return {self.name: self.prefix + self.encoding.encode(signatures[0])}
 
     def _value(self, headers: Mapping[str, str]) -> str:
-        value = self.find(headers)
+        value = headers.get(self.names[0]) or self.find(headers)
         if value is None:
             raise Rejected("missing_signature", f"no {self.name} header")
         if len(value) > _MAX_HEADER_LENGTH:
@@ -86,11 +86,12 @@ class TaggedHeader(SignatureHeader):
         self.timestamp_tag = timestamp_tag
         self.separator = separator
         self.assign = assign
+        self._split_at = separator.strip() or None
 
     def read(self, headers: Mapping[str, str]) -> tuple[list[bytes], str | None]:
         texts = []
         timestamp = None
-        for item in self._value(headers).split(self.separator.strip() or None):
+        for item in self._value(headers).split(self._split_at):
             tag, _, text = item.strip(" \t,").partition(self.assign)
             if tag in self.tags:
                 texts.append(text)

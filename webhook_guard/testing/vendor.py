@@ -97,7 +97,7 @@ def _choose_id(provider: Provider, payload: Any, type: str | None, url: str, now
 def _events(provider: Provider, signed: SignedRequest, now: float) -> list[Event]:
     request = provider.request(signed.body, signed.headers, signed.url, "POST", now, {})
     with suppress(*PARSE_ERRORS, Rejected):
-        return [provider._event(request, payload, 0) for payload in provider.split(provider.parse(request))]
+        return provider.events(request, provider.split(provider.parse(request)), 0)
     return []
 
 
