@@ -14,9 +14,6 @@ import threading
 import time
 
 import fastapi
-import flask
-import standardwebhooks
-import stripe
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
@@ -50,6 +47,8 @@ def new_fastapi():
 
 
 def new_flask():
+    import flask
+
     app = flask.Flask(__name__)
     app.get("/stats")(stats)
     return app
@@ -87,13 +86,20 @@ def ours(store=None, wsgi=False, handler="async", background=False, worker=False
     return app
 
 
-def with_sdk(body, headers):
-    return stripe.Webhook.construct_event(body, headers["stripe-signature"], SECRET)
+def with_sdk():
+    from stripe import Webhook
+
+    return lambda body, headers: Webhook.construct_event(body, headers["stripe-signature"], SECRET)
 
 
-def lean(body, headers):
-    stripe.WebhookSignature.verify_header(body.decode(), headers["stripe-signature"], SECRET, 300)
-    return json.loads(body)
+def lean():
+    from stripe import WebhookSignature
+
+    def verify(body, headers):
+        WebhookSignature.verify_header(body.decode(), headers["stripe-signature"], SECRET, 300)
+        return json.loads(body)
+
+    return verify
 
 
 def sqlite_insert(url):
@@ -162,7 +168,7 @@ def with_celery(url):
 
 
 def fastapi_peer(verify, record=None, store=None):
-    app, check, save = new_fastapi(), globals()[verify], record and globals()[record](store)
+    app, check, save = new_fastapi(), globals()[verify](), record and globals()[record](store)
 
     @app.post("/hook")
     async def hook(request: fastapi.Request):
@@ -191,12 +197,14 @@ def fastapi_form():
 
 
 def flask_peer(store=None, wsgi=True):
-    app, insert = new_flask(), store and sqlite_insert(store)
+    import flask
+
+    app, check, insert = new_flask(), with_sdk(), store and sqlite_insert(store)
 
     @app.post("/hook")
     def hook():
         body = flask.request.get_data()
-        event = with_sdk(body, flask.request.headers)
+        event = check(body, flask.request.headers)
         if insert:
             insert(event["id"], body)
         use(event)
@@ -206,6 +214,8 @@ def flask_peer(store=None, wsgi=True):
 
 
 def starlette_peer():
+    import standardwebhooks
+
     webhook = standardwebhooks.Webhook(SECRET)
 
     async def hook(request):

@@ -18,7 +18,7 @@ def fill(url: str, count: int, state: str = "pending", size: int = 1024, age: fl
         for number in range(first, min(first + 5000, count)):
             body, at = Body(token(), _META, new_body()), start + number * 1e-5
             job = Job("handle", BACKGROUND, state, at if state == "pending" else None)
-            record = Record(body.data[7:35].decode(), "invoice.paid", 0, [job])
+            record = Record.new(body.data[7:35].decode(), "invoice.paid", 0, [job])
             rows.append(record.written_to(new_row(make_key(record.id, ()), "inbox", "/hook", record, at, body.id)))
             bodies[body.id] = body
         store.write(rows, (), bodies)

@@ -336,7 +336,6 @@ def test_forwarding_to_an_app_that_is_already_guarded(kit_for, guard, make_app):
         kit.deliver("/forward", "invoice.paid", {"n": 0})
 
 
-@pytest.mark.xfail(strict=True, reason="the middlewares start their worker before they look for VERIFIED")
 @pytest.mark.parametrize("make_app", [flask_app, fastapi_app])
 def test_forwarding_does_not_start_the_real_worker(make_app):
     with closing(WebhookGuard("memory://")) as guard:

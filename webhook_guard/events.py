@@ -1,7 +1,7 @@
 """What a handler is given."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 from hashlib import sha256
@@ -24,14 +24,17 @@ else:
 
 EMPTY: Mapping[str, Any] = MappingProxyType({})
 _CREDENTIAL = re.compile("auth|cookie|signature|hmac|token|secret|passw|credential|jwt|assertion|oidc|api-?key|-sig$")
+_PLAIN_KEYS = ("idempotency-key", "event-key")
 
 
-@lru_cache(maxsize=512)
 def _is_credential(name: str) -> bool:
     return _CREDENTIAL.search(name) is not None or (name.endswith("-key") and not name.endswith(_PLAIN_KEYS))
 
 
-_PLAIN_KEYS = ("idempotency-key", "event-key")
+@lru_cache(maxsize=64)
+def _credentials(names: tuple[str, ...], hidden: tuple[str, ...]) -> list[str]:
+    """A vendor sends the same names every time."""
+    return [name for name in names if name in hidden or _is_credential(name)]
 
 
 class Headers(Mapping[str, str]):
@@ -39,13 +42,15 @@ class Headers(Mapping[str, str]):
 
     __slots__ = ("_all", "_hidden")
 
-    def __init__(self, lower_cased: Mapping[str, str], hidden: Collection[str] = ()) -> None:
+    def __init__(self, lower_cased: Mapping[str, str], hidden: tuple[str, ...] = ()) -> None:
         self._all = lower_cased
         self._hidden = hidden
 
     def as_dict(self) -> dict[str, str]:
-        hidden = self._hidden
-        return {name: value for name, value in self._all.items() if name not in hidden and not _is_credential(name)}
+        kept = dict(self._all)
+        for name in _credentials(tuple(kept), self._hidden):
+            del kept[name]
+        return kept
 
     def __getitem__(self, name: str) -> str:
         name = name.lower()
@@ -78,7 +83,7 @@ class Event(Struct, Generic[Payload]):
     key_index: int = 0
     attempt: int = 1
     state: Mapping[str, Any] = EMPTY
-    _record: str | Callable[[], str] = ""  # Its key in the store. With no store it is worked out only on demand.
+    _record: str | Callable[["Event"], str] = ""  # Its key in the store. With no store it is worked out only on demand.
     _handler: str = ""
 
     @property
@@ -91,7 +96,7 @@ class Event(Struct, Generic[Payload]):
         if not self._record and self.id is None:
             raise ConfigError("this event has no id and did not come through a guard, so it has no idempotency key")
         if callable(self._record):
-            self._record = self._record()
+            self._record = self._record(self)
         identity = (self._record or (self.provider, self.id), self._handler)
         return sha256(ascii(identity).encode()).hexdigest()[:40]
 

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hypothesis import settings
 from hypothesis.stateful import run_state_machine_as_test
+from msgspec.structs import replace
 
 from tests.jobs.rig import endpoint_of, post
 from tests.stores.model import GuardMachine
@@ -33,7 +34,7 @@ AWKWARD_TEXT = {
 
 
 def row(key, **fields):
-    return Row(key, "box", "queue", "type", None, 1.0, None, "pending", None, "{}", token())._replace(**fields)
+    return replace(Row(key, "box", "queue", "type", None, 1.0, None, "pending", None, "{}", token()), **fields)
 
 
 def insert(store, *rows, bodies=()):
@@ -188,7 +189,8 @@ class StoreContract:
         assert store.get(["a"]) == [new]
 
     @pytest.mark.parametrize("text", AWKWARD_TEXT.values(), ids=AWKWARD_TEXT)
-    def test_any_text_may_be_an_id_a_type_or_an_error(self, store, text):
+    def test_any_text_may_be_an_id_a_type_or_an_error(self, store, text, caplog):
+        caplog.set_level("CRITICAL", "webhook_guard")  # pytest-xdist cannot carry half of a surrogate pair.
         guard, seen = WebhookGuard(store, worker=False, retry=RetryPolicy([])), []
 
         @endpoint_of(guard, background=True).on("*")

@@ -13,15 +13,12 @@ T = TypeVar("T")
 class Promise(Generic[T]):
     """The first `keep` or `fail` wins. It needs no lock because a list's `append` and `pop` are atomic."""
 
-    __slots__ = ("_callbacks", "_results")
+    __slots__ = ("_callbacks", "_results", "done")
 
     def __init__(self) -> None:
         self._results: list[tuple[Any, BaseException | None]] = []
         self._callbacks: list[Callable[[], object]] = []
-
-    @property
-    def done(self) -> bool:
-        return bool(self._results)
+        self.done = False
 
     @property
     def error(self) -> BaseException | None:
@@ -38,7 +35,7 @@ class Promise(Generic[T]):
     def then(self, callback: Callable[[], object]) -> None:
         """Call back once there is a result, in whichever thread has it first."""
         self._callbacks.append(callback)
-        if self._results:
+        if self.done:
             self._notify()
 
     def result(self) -> T:
@@ -54,6 +51,7 @@ class Promise(Generic[T]):
         return value  # type: ignore[no-any-return]
 
     def _notify(self) -> None:
+        self.done = True
         while self._callbacks:
             try:
                 callback = self._callbacks.pop(0)

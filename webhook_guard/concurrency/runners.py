@@ -30,7 +30,7 @@ class Runner(ABC):
     in_threads: "Runner"
 
     @abstractmethod
-    async def wait(self, promise: Promise[T]) -> T: ...
+    def wait(self, promise: Promise[T]) -> Awaitable[T]: ...
 
     @abstractmethod
     def start(self, function: Callable[..., T], *args: Any, pool: ThreadPool = _CHORES) -> Promise[T]:
@@ -55,7 +55,7 @@ class LoopRunner(Runner):
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self.in_threads = _BlockingRunner(lambda: loop)
-        self._arrived: deque[asyncio.Future[None]] = deque()
+        self._arrived: deque[tuple[asyncio.Future[Any], Promise[Any]]] = deque()
         self._waking = False
 
     @staticmethod
@@ -69,12 +69,12 @@ class LoopRunner(Runner):
             runner = _latest.runner = LoopRunner(loop)
         return runner
 
-    async def wait(self, promise: Promise[T]) -> T:
-        if not promise.done:
-            future = self.loop.create_future()
-            promise.then(partial(self._arrive, future))
-            await future
-        return promise.result()
+    def wait(self, promise: Promise[T]) -> Awaitable[T]:
+        if promise.done:
+            return BLOCKING.wait(promise)
+        future = self.loop.create_future()
+        promise.then(partial(LoopRunner._arrive, self, future, promise))
+        return future
 
     def start(self, function: Callable[..., T], *args: Any, pool: ThreadPool = _CHORES) -> Promise[T]:
         return pool.submit(function, *args)
@@ -82,8 +82,8 @@ class LoopRunner(Runner):
     def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
         return coroutine
 
-    def _arrive(self, future: asyncio.Future[None]) -> None:
-        self._arrived.append(future)
+    def _arrive(self, future: asyncio.Future[T], promise: Promise[T]) -> None:
+        self._arrived.append((future, promise))
         if not self._waking:
             self._waking = True
             with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
@@ -92,9 +92,13 @@ class LoopRunner(Runner):
     def _deliver(self) -> None:
         self._waking = False
         while self._arrived:
-            future = self._arrived.popleft()
-            if not future.done():
-                future.set_result(None)
+            future, promise = self._arrived.popleft()
+            if future.done():
+                continue
+            try:
+                future.set_result(promise.result())
+            except BaseException as error:  # A future refuses StopIteration, as a coroutine does.
+                future.set_exception(RuntimeError(repr(error)) if isinstance(error, StopIteration) else error)
 
 
 class _BlockingRunner(Runner):

@@ -36,7 +36,7 @@ class Work(Protocol):
     def prepare(self, leases: Sequence[Lease]) -> None:
         """Load what these jobs need besides their bodies. This may block."""
 
-    async def perform(self, lease: Lease, runner: Runner, state: Mapping[str, Any]) -> Outcome: ...
+    def perform(self, lease: Lease, runner: Runner, state: Mapping[str, Any]) -> Awaitable[Outcome]: ...
 
     async def mourn(self, lease: Lease, error: BaseException, runner: Runner) -> None:
         """Tell the user that the job is dead."""
@@ -170,7 +170,7 @@ class Engine:
                 self._conclude_later(lease)
 
     def settle(self, lease: Lease, outcome: Outcome, duration: float = 0.0) -> None:
-        self._write_settlement(lease, Settlement(lease, outcome, round(duration, 6), self.now()))
+        self._write_settlement(lease, Settlement(lease, outcome, duration, self.now()))
 
     async def conclude(self, lease: Lease, runner: Runner) -> None:
         """Wait for the settlement and report a death. If the store is down, the keeper goes on trying."""
@@ -190,7 +190,7 @@ class Engine:
     def _write_settlement(self, lease: Lease, settlement: Settlement) -> None:
         settlement.written = written = self.commit((settlement,))
         lease.settlement = settlement
-        written.then(partial(self._settled, lease, settlement, written))
+        written.then(partial(Engine._settled, self, lease, settlement, written))
 
     def _settled(self, lease: Lease, settlement: Settlement, written: Promise[None]) -> None:
         if isinstance(written.error, StoreUnavailable):

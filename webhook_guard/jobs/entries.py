@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Self
 
+from msgspec.structs import astuple
+
 from webhook_guard.jobs.states import PENDING, Job, Record
 from webhook_guard.stores import Row
 
@@ -37,7 +39,7 @@ class JobEntry:
 
     @classmethod
     def of(cls, job: Job) -> Self:
-        attempts = [Attempt(job.name, number, utc(start), *rest) for number, start, *rest in job.log]
+        attempts = [Attempt(job.name, number, utc(start), *rest) for number, start, *rest in map(astuple, job.log)]
         return cls(job.name, job.state, utc(job.due) if job.state == PENDING and job.due else None, attempts)
 
 

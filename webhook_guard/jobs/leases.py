@@ -1,8 +1,9 @@
 """A process's hold on a running job, and the edits that renew and end it."""
 
 import time
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from webhook_guard.concurrency import Promise
 from webhook_guard.jobs.outcomes import Outcome
@@ -12,8 +13,7 @@ from webhook_guard.stores import Body, Row
 from webhook_guard.stores.commits import Edit
 
 
-@dataclass(slots=True, eq=False)
-class Lease:
+class Lease(Struct, eq=False):
     row: Row  # As last seen: a guess that saves a read when the job is settled.
     record: Record
     name: str
@@ -56,11 +56,23 @@ class Renewal(Edit):
 
 
 class Settlement(Edit):
-    __slots__ = ("attempt", "died", "duration", "is_held", "now", "outcome", "policy", "retries", "token", "written")
+    __slots__ = (
+        "attempt",
+        "died",
+        "duration",
+        "is_held",
+        "name",
+        "now",
+        "outcome",
+        "policy",
+        "retries",
+        "token",
+        "written",
+    )
 
     def __init__(self, lease: Lease, outcome: Outcome, duration: float, now: float) -> None:
         self.key, self.row, self.token, self.policy = lease.row.key, lease.row, lease.token, lease.policy
-        self.attempt = lease.name, lease.attempt
+        self.name, self.attempt = lease.name, lease.attempt
         self.outcome = outcome
         self.duration = duration
         self.now = now
@@ -80,5 +92,5 @@ class Settlement(Edit):
 
     def _is_in(self, record: Record) -> bool:
         """Whether an earlier try was written although it seemed to fail, so that what it found still stands."""
-        ours = (*self.attempt, self.outcome.kind, self.duration)
-        return any((job.name, entry[0], *entry[2:4]) == ours for job in record.jobs for entry in job.log)
+        ours = (self.name, self.attempt, self.outcome.kind, self.duration)
+        return any((job.name, t.number, t.outcome, t.duration) == ours for job in record.jobs for t in job.log)

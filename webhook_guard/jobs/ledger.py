@@ -230,4 +230,4 @@ def _matches(row: Row, query: Query) -> bool:
 
 
 def _last_active(row: Row) -> float:
-    return max([row.at, *(job.log[-1][1] for job in Record.read(row).jobs if job.log)])
+    return max([row.at, *(job.log[-1].started for job in Record.read(row).jobs if job.log)])

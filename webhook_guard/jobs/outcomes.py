@@ -2,7 +2,8 @@
 
 import traceback
 from types import TracebackType
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from webhook_guard.errors import Discard, RetryLater
 from webhook_guard.replies import Reply
@@ -28,7 +29,7 @@ class FatalError(JobError):
     """The job is dead at once."""
 
 
-class Outcome(NamedTuple):
+class Outcome(Struct, frozen=True):
     kind: str
     error: BaseException | None = None
     reply: Reply | None = None
@@ -44,11 +45,10 @@ class Outcome(NamedTuple):
         if isinstance(error, RetryLater):
             return f"asked to run again after {error.after:g} s", None
         if isinstance(error, JobError | Discard):
-            return str(error)[:_MAX_TRACEBACK], None
+            return _encodable(str(error)[:_MAX_TRACEBACK]), None
         summary = "".join(traceback.format_exception_only(error)).strip()
-        return summary[:500], "".join(traceback.format_exception(type(error), error, users_part(error)))[
-            -_MAX_TRACEBACK:
-        ]
+        trace = "".join(traceback.format_exception(type(error), error, users_part(error)))
+        return _encodable(summary[:500]), _encodable(trace[-_MAX_TRACEBACK:])
 
 
 SUCCESS = Outcome(SUCCEEDED)
@@ -68,3 +68,7 @@ def users_part(error: BaseException) -> TracebackType | None:
     while entry and entry.tb_frame.f_globals.get("__name__", "").startswith("webhook_guard."):
         entry = entry.tb_next
     return entry
+
+
+def _encodable(text: str) -> str:
+    return text.encode("utf-8", "backslashreplace").decode()

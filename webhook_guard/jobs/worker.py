@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from webhook_guard.concurrency import LoopRunner, Promise, ThreadPool
@@ -24,6 +25,7 @@ _MAX_AHEAD = 256
 _MAX_BYTES_AHEAD = 16 * 1024 * 1024
 _LONGEST_HOARD = 2.0
 _SLUGGISH = 1.0
+_is_suspect = attrgetter("is_suspect")
 
 
 class Worker:
@@ -171,7 +173,7 @@ class Worker:
 
     def _accept(self, haul: Haul) -> None:
         for lease in haul.deaths:
-            self._spawn(self._engine.work.mourn(lease, lease_lost(), self._runner)).add_done_callback(self._mourned)
+            self._spawn(self._engine.work.mourn(lease, lease_lost(), self._runner), self._mourned)
         if not haul.claims:
             return
         if not self._ready_count or self._per_queue is None:
@@ -179,7 +181,7 @@ class Worker:
         size = 1
         for claim in haul.claims:
             self._ready.setdefault(claim[0].row.queue, deque()).append(claim)
-            self._suspects += any(lease.is_suspect for lease in claim)
+            self._suspects += any(map(_is_suspect, claim))
             size += len(claim[0].body.data) if claim[0].body and not claim[0].record.position else 0
         self._ready_count += len(haul.claims)
         self._low_water = len(haul.claims) // 2
@@ -194,17 +196,16 @@ class Worker:
                 self._running[queue] += 1
                 claim = claims.popleft()
                 # A task that is cancelled before it starts runs no `finally`, so this is a callback.
-                self._spawn(self._run_claim(claim)).add_done_callback(partial(self._finished, claim))
+                self._spawn(self._run_claim(claim), partial(self._finished, claim))
             if not claims:
                 del self._ready[queue]
             if self._running_count == self._concurrency:
                 return
 
-    def _spawn(self, coroutine: Any) -> asyncio.Task[None]:
+    def _spawn(self, coroutine: Any, finished: Callable[[asyncio.Task[None]], None]) -> None:
         task = self._runner.loop.create_task(coroutine)
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+        task.add_done_callback(finished)
 
     async def _run_claim(self, claim: list[Lease]) -> None:
         engine, runner, queue = self._engine, self._runner, claim[0].row.queue
@@ -231,6 +232,7 @@ class Worker:
 
     def _finished(self, claim: list[Lease], task: asyncio.Task[None]) -> None:
         queue = claim[0].row.queue
+        self._tasks.discard(task)
         self._forget(claim)
         self._running_count -= 1
         self._running[queue] -= 1
@@ -242,13 +244,14 @@ class Worker:
             self._alarm.set()
 
     def _mourned(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
         if self._is_draining:  # It may be all that the drain is waiting for.
             self._alarm.set()
 
     def _forget(self, claim: list[Lease]) -> None:
         self._engine.release(claim)
         if self._suspects:
-            self._suspects -= any(lease.is_suspect for lease in claim)
+            self._suspects -= any(map(_is_suspect, claim))
 
     def _give_back(self) -> None:
         for claims in self._ready.values():

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from webhook_guard.concurrency import LoopRunner, Promise, within
 from webhook_guard.events import EMPTY, Event
 from webhook_guard.middleware.host import Host, check_host
-from webhook_guard.providers.request import normalise_headers
+from webhook_guard.providers.request import header_name, normalise_headers
 from webhook_guard.receiving.exchange import DRAIN_SECONDS, VERIFIED, BodyBuffer, Exchange, cut_short, too_slow
 from webhook_guard.replies import Reply
 
@@ -31,8 +31,8 @@ class ASGIMiddleware:
         guard = self.guard
         if scope["type"] != "http":
             return await (self._lifespan if scope["type"] == "lifespan" else self.app)(scope, receive, send)
-        if guard.has_worker and guard.working_in != getpid():  # No lifespan reaches a mounted app.
-            self._start_worker(scope)
+        if guard.has_worker and guard.working_in != getpid() and VERIFIED not in scope:
+            self._start_worker(scope)  # No lifespan reaches a mounted app.
 
         path, root = scope["path"], scope.get("root_path")
         found = None
@@ -99,15 +99,18 @@ class _Exchange(Exchange):
         self.native = scope
         self._receive = receive
         self.method = scope["method"]
-        self.headers = normalise_headers(scope["headers"])
+        headers = scope["headers"] = list(scope["headers"])
+        self.headers = {header_name(name): value.decode("latin-1").strip(" \t") for name, value in headers}
+        if len(self.headers) < len(headers):
+            self.headers = normalise_headers(headers)
         self.query = scope.get("query_string", b"").decode("latin-1")
         self.is_https = scope.get("scheme") == "https"
         self.root = root
         self.state = scope.get("state") or EMPTY
 
-    async def read(self, limit: int, timeout: float) -> bytes:
+    def read(self, limit: int, timeout: float) -> Awaitable[bytes]:
         self.to_drain = 0
-        return await within(timeout, self._read(limit), too_slow)
+        return within(timeout, self._read(limit), too_slow)
 
     async def _read(self, limit: int) -> bytes:
         message = await self._receive()

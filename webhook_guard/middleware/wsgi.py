@@ -32,7 +32,7 @@ class WSGIMiddleware:
 
     def __call__(self, environ: Environ, start_response: Any) -> Iterable[bytes]:
         guard = self.guard
-        if guard.has_worker and guard.working_in != getpid():
+        if guard.has_worker and guard.working_in != getpid() and VERIFIED not in environ:
             guard.start_on(shared_loop())
 
         path, root = environ.get("PATH_INFO", ""), environ.get("SCRIPT_NAME", "")

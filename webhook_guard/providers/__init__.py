@@ -39,7 +39,7 @@ def _presets() -> Iterator[Any]:
 
 def catalogue() -> dict[str, type[Provider]]:
     """Every scheme that comes with the library, by name."""
-    classes = [HMAC, Ed25519, RSA, ECDSA, StandardWebhooks, Svix, *_presets()]
+    classes: list[type[Provider]] = [HMAC, Ed25519, RSA, ECDSA, StandardWebhooks, Svix, *_presets()]
     return {cls.name: cls for cls in sorted(classes, key=lambda cls: cls.name)}
 
 

@@ -22,7 +22,8 @@ class Template:
         self._parts = [(field, after.encode()) for field, after in zip(pieces[1::2], pieces[2::2], strict=True)]
 
     def render(self, request: Request, id_header: Header | None) -> Message:
-        message, text = [], self._opening
+        message: list[bytes] = []
+        text = self._opening
         for part, after in self._parts:
             if part == "body":
                 message += (text, request.body) if text else (request.body,)

@@ -1,6 +1,8 @@
 """Recording an event, and what a resend of it does."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from webhook_guard.events import Event
 from webhook_guard.jobs.engine import Engine
@@ -15,7 +17,7 @@ from webhook_guard.stores.commits import Edit
 from webhook_guard.stores.protocol import make_key
 
 
-def key_of(endpoint: Endpoint, event: Event, request: Request, position: int) -> tuple[str, bool]:
+def key_of(endpoint: Endpoint, request: Request, position: int, event: Event) -> tuple[str, bool]:
     """The event's key in the store, and whether a duplicate will have the same one."""
     identity: Sequence[object] | None
     if endpoint.find_dedupe_key:
@@ -40,7 +42,7 @@ class Arrival(Edit):
         event: Event,
         position: int,
         body: str,
-        plan: Callable[[], list[Job]],
+        plan: list[Job],
         now: float,
     ) -> None:
         self.key, self.row, self.event = key, None, event
@@ -49,7 +51,7 @@ class Arrival(Edit):
 
     def apply(self, row: Row | None) -> Row | None:
         self.leases: list[Lease] = []
-        self.deaths: list[Lease] = []
+        self.deaths: tuple[Lease, ...] = ()
         self.reply: Reply | None = None
         self.is_new = row is None
         # What has come of the event, apart from the jobs that this request is to run.
@@ -58,7 +60,7 @@ class Arrival(Edit):
             return self._resend(row)
 
         event, (position, body, at) = self.event, self._new
-        record = Record(event.id, event.type, position, self._plan())
+        record = Record.new(event.id, event.type, position, list(map(replace, self._plan)))
         row = new_row(self.key, "inbox", event.endpoint, record, at, body)
         if not record.jobs:
             self.verdict = "unhandled"
@@ -75,7 +77,7 @@ class Arrival(Edit):
     def _resend(self, row: Row) -> Row:
         engine, now, record = self._engine, self._now, Record.read(row)
         if not record.jobs:
-            record.jobs = self._plan()
+            record.jobs = list(map(replace, self._plan))
             if not record.jobs or record.type != self.event.type:
                 # A handler must not be given the stored event, of another type, that shares this key.
                 self.verdict = "displaces" if record.jobs else "unhandled"
@@ -92,7 +94,7 @@ class Arrival(Edit):
                     self.verdict = "queued"
                 continue
             if death := engine.recover(row, record, job, now):
-                self.deaths.append(death)
+                self.deaths += (death,)
             is_busy |= job.state == RUNNING
             if job.state in (PENDING, DEAD):
                 self.leases.append(engine.take(row, record, job, now, outside_schedule=True))

@@ -59,12 +59,12 @@ class Dispatcher:
     async def rest(self) -> None:
         self._batches.clear()
 
-    async def perform(self, lease: Lease, runner: Runner, state: Mapping[str, Any]) -> Outcome:
+    def perform(self, lease: Lease, runner: Runner, state: Mapping[str, Any]) -> Awaitable[Outcome]:
         event, fault = self.stored_event(lease)
-        event.state = state
+        lease.subject, event.state = event, state
         if fault:
-            return await self.attempt(event, lease.name, _raise(fault), runner)
-        return await self.handle(event, lease.name, runner, lease, self._worker_pool)
+            return self.attempt(event, lease.name, _raise(fault), runner)
+        return self.handle(event, lease.name, runner, lease, self._worker_pool)
 
     def handle(
         self, event: Event, name: str, runner: Runner, lease: Lease | None, pool: ThreadPool | None = None
@@ -118,7 +118,6 @@ class Dispatcher:
                 fault = FatalError(f"the stored body does not parse as {provider.name}'s: {type(error).__name__}")
         event.id, event.type = record.id, record.type
         event.attempt, event._record, event._handler = lease.attempt, row.key, lease.name
-        lease.subject = event
         return event, fault
 
     def _remember(self, body_id: str, items: Sequence[Any]) -> None:

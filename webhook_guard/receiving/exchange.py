@@ -1,7 +1,7 @@
 """What the pipeline needs from a protocol, and the limits on a body that both protocols share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from io import BytesIO
 from typing import Any, Protocol
 
@@ -47,7 +47,7 @@ class Exchange(ABC):
             raise too_large(limit)
 
     @abstractmethod
-    async def read(self, limit: int, timeout: float) -> bytes:
+    def read(self, limit: int, timeout: float) -> Awaitable[bytes]:
         """The whole body, or `Rejected`. Call `check_length` first."""
 
     @abstractmethod

@@ -5,6 +5,8 @@ from collections.abc import Awaitable
 from copy import copy
 from functools import partial
 
+from msgspec import Struct
+
 from webhook_guard.concurrency import Promise, Runner
 from webhook_guard.errors import Rejected
 from webhook_guard.events import Event
@@ -34,29 +36,27 @@ _RANK = {verdict: rank for rank, verdict in enumerate(_VERDICTS)}
 _VERDICT_OF = {SUCCEEDED: "handled", DISCARDED: "discarded", DEFERRED: "retry_later", RELEASED: "in_progress"}
 
 
-class Intake:
+class Intake(Struct):
     """One request's. After `take`, `verdict` says what happened and `reply` is a handler's own answer, if any."""
 
-    __slots__ = ("_dispatcher", "_endpoint", "_exchange", "_request", "_runner", "reply", "retry_after", "verdict")
-
-    def __init__(
-        self, dispatcher: Dispatcher, endpoint: Endpoint, exchange: Exchange, request: Request, runner: Runner
-    ) -> None:
-        self._dispatcher = dispatcher
-        self._endpoint = endpoint
-        self._exchange = exchange
-        self._request = request
-        self._runner = runner
-        self.verdict = "unhandled"
-        self.reply: Reply | None = None
-        self.retry_after = 0.0
+    _dispatcher: Dispatcher
+    _endpoint: Endpoint
+    _exchange: Exchange
+    _request: Request
+    _runner: Runner
+    _is_final: bool = False  # Whether the vendor is told 200 whatever the handlers do.
+    verdict: str = "unhandled"
+    reply: Reply | None = None
+    retry_after: float = 0.0
 
     async def dispatch(self, events: list[Event]) -> None:
         """Without a store."""
         endpoint = self._endpoint
         for position, event in enumerate(events):
             event.state = self._exchange.state
-            event._record = partial(_key_alone, endpoint, event, self._request, position)
+            event._record = partial(_key_alone, endpoint, self._request, position)
+            if endpoint.provider.dedupe == "payload" or endpoint.provider.id_qualifiers:  # A handler may change it.
+                event._record = event._record(event)
             handlers = endpoint.matching(event.type)
             for handler in handlers:
                 own = _for_handler(event, handler.name, 1, is_last=handler is handlers[-1] and not endpoint.forward)
@@ -74,23 +74,23 @@ class Intake:
         if seal := endpoint.provider.seal(request):
             await self._check_seal(engine, seal)
 
-        keys = [key_of(endpoint, event, request, position) for position, event in enumerate(events)]
-        # A resend of a batch would run its keyless items again, so the worker alone retries it.
-        is_batch = len(events) > 1 or endpoint.provider.batch is not None
-        is_final = is_batch and not all(dedupes for _, dedupes in keys)
-        is_interactive = endpoint.provider.is_interactive(request)
-        body, now, arrivals = wrap(request, events[0]), engine.now(), {}
-        for position, (event, (key, dedupes)) in enumerate(zip(events, keys, strict=True)):
-            if key not in arrivals:
-                no_retry = is_interactive or (not dedupes and not is_final and endpoint.provider.resends)
-                plan = partial(self._plan, event.type, now, NO_RETRY if no_retry else INLINE)
-                arrivals[key] = Arrival(engine, key, event, position, body.id, plan, now)
-        recorded = list(arrivals.values())
-        await self._record(engine, recorded, body)
-        if any(arrival.leases for arrival in recorded):
-            await self._run_inline(engine, recorded, is_final)
-        for arrival in recorded:
-            self._weigh("queued" if is_final and arrival.verdict == "in_progress" else arrival.verdict)
+        body = wrap(request, events[0])
+        arrivals = self._arrivals(engine, events, body)
+        # If the request is cancelled here, nobody holds the leases; they run out, and the worker takes over.
+        await runner.wait(engine.commit(arrivals, body))
+        leases: list[Lease] = []
+        for arrival in arrivals:
+            while arrival.verdict == "displaces":
+                await self._displace(engine, arrival, body)
+            if arrival.verdict in ("queued", "in_progress"):
+                engine.wake()
+            self.reply = self.reply or arrival.reply
+            self._weigh("queued" if self._is_final and arrival.verdict == "in_progress" else arrival.verdict)
+            leases += arrival.leases
+        if leases:
+            await self._run_inline(engine, arrivals, leases)
+        for lease in leases:
+            await engine.conclude(lease, runner)
 
     async def keep_unreadable(self, engine: Engine, rejection: Rejected) -> None:
         await engine.open(self._runner)
@@ -103,9 +103,22 @@ class Intake:
             lease.subject, event._record = event, row.key
             await self._dispatcher.mourn(lease, error, self._runner)
 
-    def _plan(self, type: str, now: float, inline_mode: str) -> list[Job]:
-        jobs = self._dispatcher.plan(self._endpoint.name, type, now, inline_mode)
-        return [*jobs, Job(VIEW, REQUEST_ONLY, due=now)] if self._endpoint.forward else jobs
+    def _arrivals(self, engine: Engine, events: list[Event], body: Body) -> list[Arrival]:
+        endpoint, request, provider = self._endpoint, self._request, self._endpoint.provider
+        keys = [key_of(endpoint, request, position, event) for position, event in enumerate(events)]
+        # A resend of a batch would run its keyless items again, so the worker alone retries it.
+        self._is_final = (len(events) > 1 or provider.batch is not None) and not all(dedupes for _, dedupes in keys)
+        is_interactive, now, arrivals = provider.is_interactive(request), engine.now(), {}
+        for position, (key, dedupes) in enumerate(keys):
+            if key not in arrivals:
+                no_retry = is_interactive or (not dedupes and not self._is_final and provider.resends)
+                jobs = self._dispatcher.plan(
+                    endpoint.name, events[position].type, now, NO_RETRY if no_retry else INLINE
+                )
+                if endpoint.forward:
+                    jobs.append(Job(VIEW, REQUEST_ONLY, due=now))
+                arrivals[key] = Arrival(engine, key, events[position], position, body.id, jobs, now)
+        return list(arrivals.values())
 
     async def _check_seal(self, engine: Engine, seal: str) -> None:
         key, fingerprint = make_key(None, (SEALS, self._endpoint.provider.name, seal)), self._request.fingerprint()
@@ -114,56 +127,53 @@ class Intake:
         if insert.row and insert.row.doc != fingerprint:
             raise broken_seal()
 
-    async def _record(self, engine: Engine, arrivals: list[Arrival], body: Body) -> None:
-        # If the request is cancelled here, nobody holds the leases; they run out, and the worker takes over.
-        await self._runner.wait(engine.commit(arrivals, body))
-        for arrival in arrivals:
-            while arrival.verdict == "displaces":
-                if arrival.row and arrival.row.status == UNHANDLED:
-                    await self._runner.block(engine.store.prune, [arrival.row], False)
-                arrival.row = None
-                await self._runner.wait(engine.commit([arrival], body))
-            if arrival.verdict in ("queued", "in_progress"):
-                engine.wake()
-            self.reply = self.reply or arrival.reply
+    async def _displace(self, engine: Engine, arrival: Arrival, body: Body) -> None:
+        if arrival.row and arrival.row.status == UNHANDLED:
+            await self._runner.block(engine.store.prune, [arrival.row], False)
+        arrival.row = None
+        await self._runner.wait(engine.commit([arrival], body))
 
-    async def _run_inline(self, engine: Engine, arrivals: list[Arrival], is_final: bool) -> None:
-        runner, dispatcher = self._runner, self._dispatcher
-        leases = [lease for arrival in arrivals for lease in arrival.leases]
+    async def _run_inline(self, engine: Engine, arrivals: list[Arrival], leases: list[Lease]) -> None:
+        runner, views, resent = self._runner, [], []
         engine.hold(leases)
         try:
-            await self._give_events(engine, arrivals)
-            views = [lease for lease in leases if lease.name == VIEW] if self._endpoint.forward else []
+            for arrival in arrivals:
+                event = arrival.event
+                event._record, event.state = arrival.key, self._exchange.state
+                for lease in arrival.leases:
+                    lease.row = arrival.row or lease.row
+                    lease.subject = _for_handler(event, lease.name, lease.attempt, is_last=lease is arrival.leases[-1])
+                if arrival.leases and not arrival.is_new:
+                    resent.append(arrival)
+            if resent:
+                await self._recall(engine, resent)
             for lease in leases:
-                if lease.name != VIEW:
-                    perform = partial(dispatcher.handle, lease.subject, lease.name, runner, lease)
-                    self._note(await engine.run(lease, perform, runner), is_final)
-                    if len(lease.record.jobs) > 1:  # The next handler may crash the process.
-                        await engine.conclude(lease, runner)
+                if lease.name == VIEW:
+                    views.append(lease)
+                    continue
+                perform = partial(self._dispatcher.handle, lease.subject, lease.name, runner, lease)
+                self._note(await engine.run(lease, perform, runner), self._is_final)
+                if len(lease.record.jobs) > 1:  # The next handler may crash the process.
+                    await engine.conclude(lease, runner)
             if views:
                 await self._run_view(engine, views)
-        finally:
+        except BaseException:
             engine.release(leases)
-        for lease in leases:
-            await engine.conclude(lease, runner)
+            raise
 
-    async def _give_events(self, engine: Engine, arrivals: list[Arrival]) -> None:
+    async def _recall(self, engine: Engine, resent: list[Arrival]) -> None:
         """A resend's jobs get the event as first recorded: under a `dedupe_key`, the two may differ."""
-        resent = {arrival.row.body for arrival in arrivals if arrival.leases and not arrival.is_new and arrival.row}
-        stored = await self._runner.block(engine.store.bodies, list(filter(None, resent))) if resent else ()
-        bodies = {body.id: body for body in stored}
-        for arrival in arrivals:
-            event = arrival.event
-            event._record, event.state = arrival.key, self._exchange.state
+        wanted = {lease.row.body for arrival in resent for lease in arrival.leases if lease.row.body}
+        bodies = {body.id: body for body in await self._runner.block(engine.store.bodies, list(wanted))}
+        for arrival in resent:
             for lease in arrival.leases:
-                lease.row = arrival.row or lease.row
                 lease.body = bodies.get(lease.row.body or "")
-                if lease.body and lease.name != VIEW and not self._dispatcher.stored_event(lease)[1]:
-                    lease.subject.state = event.state
-                else:
-                    lease.subject = _for_handler(event, lease.name, lease.attempt, is_last=lease is arrival.leases[-1])
+                if lease.body and lease.name != VIEW:
+                    event, fault = self._dispatcher.stored_event(lease)
+                    event.state = arrival.event.state
+                    lease.subject = lease.subject if fault else event
             for death in arrival.deaths:
-                death.subject = event
+                death.subject = arrival.event
                 await self._dispatcher.mourn(death, lease_lost(), self._runner)
 
     async def _run_view(self, engine: Engine, leases: list[Lease]) -> None:
@@ -222,5 +232,5 @@ def _for_handler(event: Event, name: str, attempt: int, *, is_last: bool) -> Eve
     return event
 
 
-def _key_alone(endpoint: Endpoint, event: Event, request: Request, position: int) -> str:
-    return key_of(endpoint, event, request, position)[0]
+def _key_alone(endpoint: Endpoint, request: Request, position: int, event: Event) -> str:
+    return key_of(endpoint, request, position, event)[0]

@@ -6,7 +6,7 @@ route -> cheap header checks -> read body -> verify -> parse -> record -> run ha
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 
 from webhook_guard.concurrency import Runner
 from webhook_guard.errors import STATUSES, Rejected, StoreUnavailable
@@ -64,10 +64,10 @@ class Pipeline:
                 outcome, reply = "handshake", received
             else:
                 events = received
-                if self._engine:
-                    await _unless_store_fails(intake.take(self._engine, events))
-                else:
-                    await intake.dispatch(events)
+                try:
+                    await (intake.take(self._engine, events) if self._engine else intake.dispatch(events))
+                except Exception as error:
+                    raise _unrecorded(error) from None
                 outcome, reply = intake.verdict, self._answer(intake, request)
         except Rejected as rejection:
             outcome, detail, reply = rejection.reason, rejection.detail, self._refusal(rejection)
@@ -108,7 +108,10 @@ class Pipeline:
             return provider.open(request, keys)
         except Rejected as rejection:
             if rejection.reason == "malformed_payload" and self._engine:
-                await _unless_store_fails(intake.keep_unreadable(self._engine, rejection))
+                try:
+                    await intake.keep_unreadable(self._engine, rejection)
+                except Exception as error:
+                    raise _unrecorded(error) from None
             elif self._explain and rejection.status == 401:
                 rejection.detail += f". {await runner.block(provider.diagnose, request, keys)}"
             raise
@@ -151,12 +154,9 @@ class Pipeline:
         logger.log(level, "%s %d %s%s", self.endpoint.name, status, outcome, about and f": {about}", extra=facts)
 
 
-async def _unless_store_fails(work: Awaitable[None]) -> None:
-    try:
-        await work
-    except Rejected:
-        raise
-    except Exception as error:
-        if not isinstance(error, StoreUnavailable):
-            logger.exception("an event could not be recorded")
-        raise Rejected("store_unavailable", str(error)) from error
+def _unrecorded(error: Exception) -> Rejected:
+    if isinstance(error, Rejected):
+        return error
+    if not isinstance(error, StoreUnavailable):
+        logger.exception("an event could not be recorded")
+    return Rejected("store_unavailable", str(error))

@@ -1,5 +1,6 @@
 """The record of refused requests. It holds no body, and a flood costs the store one small write a second."""
 
+import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +12,6 @@ from webhook_guard.concurrency import BLOCKING, PerProcess, drive, start_thread
 from webhook_guard.errors import STATUSES, Rejected, StoreUnavailable
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.entries import utc
-from webhook_guard.jobs.states import decode, encode
 from webhook_guard.log import printable
 from webhook_guard.stores import Query, Row
 from webhook_guard.stores.commits import Insert
@@ -66,7 +66,7 @@ class Rejections:
         query = Query(_BOX, [_REFUSED], endpoint and printable(endpoint), reason and printable(reason), limit=limit)
         found = []
         for row in self._engine().store.find(query):
-            detail, count = decode(row.doc)[0]
+            detail, count = json.loads(row.doc)
             found.append(Rejection(row.queue, row.type, STATUSES[row.type], detail, utc(row.at), count))
         return found
 
@@ -89,5 +89,5 @@ class Rejections:
 
 
 def _row(item: Rejection) -> Row:
-    doc, at = encode((printable(item.detail, 500), item.count)), item.received_at.timestamp()
+    doc, at = json.dumps((printable(item.detail, 500), item.count)), item.received_at.timestamp()
     return Row(make_key(None, None), _BOX, item.endpoint, item.reason, None, at, None, _REFUSED, None, doc, token())

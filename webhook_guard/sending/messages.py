@@ -63,7 +63,7 @@ def fan_out(engine: Engine, message: Message) -> tuple[list[Row], Body]:
     rows: list[Row] = []
     for row in theirs:
         if row.status == subscriptions.ACTIVE and any(matches(pattern, message.type) for pattern in _types(row)):
-            record = Record(message.id, message.type, len(rows), engine.work.plan(row.key, message.type, now))
+            record = Record.new(message.id, message.type, len(rows), engine.work.plan(row.key, message.type, now))
             key = make_key(message.id, (box, row.key))
             rows.append(record.written_to(new_row(key, box, row.key, record, engine.stamp(now), body.id)))
     return rows, body

@@ -1,5 +1,6 @@
 """Subscriptions, as users see them and as they are stored."""
 
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
@@ -13,7 +14,6 @@ from webhook_guard.errors import ConfigError
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.entries import utc
 from webhook_guard.jobs.patterns import check_patterns
-from webhook_guard.jobs.states import decode, encode
 from webhook_guard.log import printable
 from webhook_guard.stores import Query, Row, Store
 from webhook_guard.stores.commits import Edit, Insert
@@ -56,10 +56,10 @@ class Stored:
 
     @classmethod
     def read(cls, row: Row) -> "Stored":
-        return cls(**decode(row.doc)[0])
+        return cls(**json.loads(row.doc))
 
     def written_to(self, row: Row) -> Row:
-        return row.changed(DISABLED if self.disabled_reason else ACTIVE, None, encode(asdict(self)))
+        return row.changed(DISABLED if self.disabled_reason else ACTIVE, None, json.dumps(asdict(self)))
 
     def shown(self, row: Row, secret: str = "") -> Subscription:
         failing_since = None if self.failing_since is None else utc(self.failing_since)
@@ -130,7 +130,7 @@ def every(store: Store) -> Iterator[Row]:
 def _tenant_name(tenant: str | None) -> str:
     if tenant is not None and not isinstance(tenant, str):
         raise ConfigError(f"tenant must be text or None, not {type(tenant).__name__}")
-    return f"tenant:{blake2b(encode(tenant).encode(), digest_size=16).hexdigest()}"
+    return f"tenant:{blake2b(json.dumps(tenant).encode(), digest_size=16).hexdigest()}"
 
 
 def listing(store: Store, tenant: str | EllipsisType | None = ..., limit: int | None = None) -> list[Subscription]:

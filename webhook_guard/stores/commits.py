@@ -4,7 +4,9 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from threading import Lock
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from webhook_guard.concurrency import Promise, ThreadPool
 from webhook_guard.errors import StoreUnavailable
@@ -43,7 +45,7 @@ class Insert(Edit):
         return row or self.new
 
 
-class _Request(NamedTuple):
+class _Request(Struct):
     edits: Sequence[Edit]
     body: Body | None
     promise: Promise[None]
@@ -126,7 +128,7 @@ class GroupCommit:
                 if len(batch) == 1 or isinstance(error, StoreUnavailable):
                     request.promise.fail(error)
                 else:  # One bad row must not fail its neighbours.
-                    self._commit([request._replace(edits=[edit for edit in request.edits if edit.key in guesses])])
+                    self._commit([replace(request, edits=[edit for edit in request.edits if edit.key in guesses])])
 
     def _round(
         self, chains: dict[str, list[Edit]], guesses: dict[str, Row | None], are_read: bool, bodies: dict[str, Body]

@@ -6,11 +6,15 @@ rules exist once and each store is small.
 
 import os
 import re
+import struct
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from hashlib import blake2b
 from itertools import count
 from typing import NamedTuple, Protocol, runtime_checkable
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from webhook_guard.errors import ConfigError, StoreUnavailable
 
@@ -19,13 +23,14 @@ PRUNED = "pruned"
 # Ends the readable part of a key, so that the key's index also finds a row by name.
 NAME_END = "~"
 _NAME = re.compile(r"[\w.:@=+/-]{1,120}", re.ASCII)
-_SALT = os.urandom(4).hex()
+_TOKEN = struct.Struct(">Q4sIH").pack
+_SALT = os.urandom(4)
 _serial = count()
 
 
 def token() -> str:
     """Unique across processes and machines, and roughly in time order, which keeps indexes compact."""
-    return f"{time.time_ns():x}{_SALT}{os.getpid():x}-{next(_serial):x}"
+    return _TOKEN(time.time_ns(), _SALT, os.getpid(), next(_serial) & 0xFFFF).hex()
 
 
 def is_plain_name(name: str) -> bool:
@@ -38,7 +43,7 @@ def make_key(name: str | None, identity: Sequence[object] | None) -> str:
     return f"{name if name and is_plain_name(name) else 'event'}{NAME_END}{rest}"
 
 
-class Row(NamedTuple):
+class Row(Struct, frozen=True, gc=False):
     """An event, a delivery, a subscription or a note. Only the last four fields change. No text holds NUL."""
 
     key: str
@@ -54,10 +59,10 @@ class Row(NamedTuple):
     version: str
 
     def changed(self, status: str, due: float | None, doc: str) -> "Row":
-        return tuple.__new__(Row, (*self[:7], status, due, doc, token()))
+        return replace(self, status=status, due=due, doc=doc, version=token())
 
 
-class Body(NamedTuple):
+class Body(Struct, frozen=True, gc=False):
     id: str
     meta: str
     data: bytes

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import redis
+from msgspec.structs import astuple, replace
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
@@ -57,7 +58,7 @@ class RedisStore:
         used = {row.body for row in inserts if row.body}
         arguments: list[Any] = [len(used)]
         for id in used:
-            arguments += bodies[id]
+            arguments += astuple(bodies[id])
         for row in inserts:
             arguments += (b"", _pack(row))
         for row, expected in updates:
@@ -108,7 +109,7 @@ class RedisStore:
     def prune(self, rows: Sequence[Row], keep_keys: bool) -> int:
         arguments: list[Any] = []
         for row in rows:
-            pruned = row._replace(status=PRUNED, body=None, version=f"{row.version}.")
+            pruned = replace(row, status=PRUNED, body=None, version=f"{row.version}.")
             arguments += (row.key, row.version, _pack(pruned) if keep_keys else b"")
         return int(self._run("prune", *arguments))
 
@@ -185,7 +186,7 @@ def _client_for(url: str) -> Any:
 
 
 def _pack(row: Row) -> bytes:
-    key, box, queue, type, alias, at, body, status, due, doc, version = row
+    key, box, queue, type, alias, at, body, status, due, doc, version = astuple(row)
     due_text = "" if due is None else repr(due)
     return "\0".join(
         (key, box, queue, type, alias or "", repr(at), body or "", status, due_text, version, doc)

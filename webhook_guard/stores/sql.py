@@ -5,8 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import lru_cache
-from itertools import chain, pairwise
+from itertools import chain, pairwise, starmap
+from operator import attrgetter
 from typing import Any, Protocol, TypeVar
+
+from msgspec.structs import astuple
 
 from webhook_guard import transactions
 from webhook_guard.errors import ConfigError
@@ -27,8 +30,9 @@ T = TypeVar("T")
 META = "webhook_guard_meta"
 ROWS = "webhook_guard_rows"
 BODIES = "webhook_guard_bodies"
-COLUMNS = ", ".join(Row._fields)
+COLUMNS = ", ".join(Row.__struct_fields__)
 _ROWS_PER_STATEMENT = 100
+_key = attrgetter("key")
 
 _SCHEMA = (
     f"CREATE TABLE {META} (version INTEGER NOT NULL, identity TEXT NOT NULL)",
@@ -116,12 +120,12 @@ class SQLStore(ABC):
         # Every writer inserts, then updates, each in key order, so that none can deadlock with another.
         with self.writing() as db:
             refused: dict[str, Row | None] = {}
-            for rows in chunks(sorted(inserts)):
+            for rows in chunks(sorted(inserts, key=_key)):
                 if db.execute(*_insert_rows(rows)).rowcount < len(rows):
                     refused.update(self._not_written(db, rows))
             references = Counter(row.body for row in inserts if row.body and row.key not in refused)
-            self.insert_bodies(db, [(id, refs, *bodies[id][1:]) for id, refs in references.items()])
-            for changes in chunks(sorted(updates)):
+            self.insert_bodies(db, [(id, refs, bodies[id].meta, bodies[id].data) for id, refs in references.items()])
+            for changes in chunks(sorted(updates, key=lambda update: update[0].key)):
                 if self._update(db, changes) < len(changes):
                     refused.update(self._not_written(db, [row for row, _ in changes]))
             return refused
@@ -136,7 +140,7 @@ class SQLStore(ABC):
         if not is_ours or (yield f"SELECT identity FROM {META}", ()).first != self.identity:
             raise ConfigError(f"connection= must reach the store's own database, {self.location}")
         references = 0
-        for some in chunks(sorted(rows)):
+        for some in chunks(sorted(rows, key=_key)):
             references += (yield _insert_rows(some)).changed
         if references:
             yield _insert_bodies([(body.id, references, body.meta, body.data)])
@@ -165,9 +169,7 @@ class SQLStore(ABC):
     def bodies(self, ids: Sequence[str]) -> list[Body]:
         with self.reading() as db:
             sql = f"SELECT id, meta, data FROM {BODIES} WHERE id IN "
-            return [
-                Body._make(body) for some in chunks(ids) for body in db.execute(sql + slots(len(some)), some).fetchall()
-            ]
+            return [Body(*body) for some in chunks(ids) for body in db.execute(sql + slots(len(some)), some).fetchall()]
 
     def named(self, box: str, name: str) -> list[Row]:
         select = f"SELECT {COLUMNS} FROM {ROWS} WHERE"
@@ -196,7 +198,7 @@ class SQLStore(ABC):
     def prune(self, rows: Sequence[Row], keep_keys: bool) -> int:
         with self.writing() as db:
             gone: list[Row] = []
-            for some in chunks(sorted(rows)):
+            for some in chunks(sorted(rows, key=_key)):
                 current = {row.key: row.version for row in self._get(db, [row.key for row in some], self.skip_locked)}
                 gone += [row for row in some if current.get(row.key) == row.version]
             strip = f"UPDATE {ROWS} SET status = '{PRUNED}', body = NULL, version = version || '.'"
@@ -206,7 +208,7 @@ class SQLStore(ABC):
             return len(gone)
 
     def select_rows(self, db: Connection, sql: str, values: Sequence[Any]) -> list[Row]:
-        return list(map(Row._make, db.execute(sql, values).fetchall()))
+        return list(starmap(Row, db.execute(sql, values).fetchall()))
 
     def in_lock_order(self, values: str) -> str:
         """The source for an UPDATE: `values`, whose first column is the key, with their rows locked in order."""
@@ -222,7 +224,8 @@ class SQLStore(ABC):
             f"UPDATE {ROWS} SET status = column3, due = CAST(column4 AS DOUBLE PRECISION), doc = column5, "
             f"version = column6 FROM ({source}) AS changes WHERE key = column1 AND version = column2"
         )
-        return db.execute(sql, [value for row, old in changes for value in (row.key, old, *row[7:])]).rowcount
+        values = [(row.key, old, row.status, row.due, row.doc, row.version) for row, old in changes]
+        return db.execute(sql, list(chain.from_iterable(values))).rowcount
 
     def _get(self, db: Connection, keys: Sequence[str], locking: str = "") -> list[Row]:
         return self.select_rows(db, f"SELECT {COLUMNS} FROM {ROWS} WHERE key IN {slots(len(keys))} {locking}", keys)
@@ -243,8 +246,8 @@ class SQLStore(ABC):
 
 
 def _insert_rows(rows: Sequence[Row]) -> tuple[str, list[Any]]:
-    sql = f"INSERT INTO {ROWS} ({COLUMNS}) VALUES {slots(len(Row._fields), len(rows))} ON CONFLICT DO NOTHING"
-    return sql, list(chain.from_iterable(rows))
+    sql = f"INSERT INTO {ROWS} ({COLUMNS}) VALUES {slots(len(Row.__struct_fields__), len(rows))} ON CONFLICT DO NOTHING"
+    return sql, list(chain.from_iterable(map(astuple, rows)))
 
 
 def _insert_bodies(bodies: Sequence[Sequence[Any]]) -> tuple[str, list[Any]]:

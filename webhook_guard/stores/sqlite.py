@@ -22,6 +22,14 @@ if sys.platform != "win32":
 
 _LOCK_WAIT = 3.0
 _LARGE = 128 * 1024
+_SETTINGS = (
+    "synchronous = FULL",
+    "fullfsync = ON",
+    "temp_store = MEMORY",  # Or each many-row statement writes a journal of its own to disk.
+    "cache_size = -8192",
+    "wal_autocheckpoint = 8000",  # Pages. An index page that is changed many times is then copied once.
+    "journal_size_limit = 67108864",
+)
 
 
 def _has_wal_reset_bug(version: tuple[int, ...]) -> bool:
@@ -153,9 +161,8 @@ class SQLiteStore(SQLStore):
                 check_same_thread=False,
                 cached_statements=400,
             )
-            db.execute("PRAGMA synchronous = FULL")
-            db.execute("PRAGMA fullfsync = ON")
-            db.execute("PRAGMA journal_size_limit = 67108864")
+            for setting in _SETTINGS:
+                db.execute(f"PRAGMA {setting}")
             exists = self.has_schema(db)
             if not exists and not self._create:
                 raise ConfigError(f"{self.path} is not a webhook_guard store")

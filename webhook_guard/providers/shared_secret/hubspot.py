@@ -2,6 +2,8 @@ import re
 from collections.abc import Sequence
 from urllib.parse import unquote
 
+from msgspec.structs import replace
+
 from webhook_guard.providers.base import Provider
 from webhook_guard.providers.request import Request
 from webhook_guard.signatures import BASE64, MILLISECONDS, Header, Key, Message, SignatureHeader
@@ -28,9 +30,7 @@ class HubSpot(Provider):
     per_attempt = ("attemptNumber",)
 
     def message(self, request: Request, escapes: re.Pattern[str] = _ESCAPES) -> Message:
-        method, url, *rest = super().message(request)
-        decoded = escapes.sub(lambda escape: unquote(escape[0]), url.decode("latin-1"))
-        return [method, decoded.encode("latin-1"), *rest]
+        return super().message(replace(request, url=escapes.sub(lambda escape: unquote(escape[0]), request.url or "")))
 
     def authenticate(self, request: Request, keys: Sequence[Key]) -> int:
         messages = (self.message(request, escapes) for escapes in (_ESCAPES, _ESCAPES_IN_ANY_CASE))
