@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: test demo demo-serve lint bench crash-test
+
+test: .venv/test.installed
+	$(BIN)/python -m pytest -q -n 2
+
+demo: .venv/demo.installed
+	$(BIN)/python examples/demo.py
+
+demo-serve: .venv/demo.installed
+	$(BIN)/python examples/demo.py --serve
+
+lint: .venv/test.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict webhook_guard
+
+bench: .venv/bench.installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+crash-test: .venv/test.installed
+	$(BIN)/python -m tests.crash --kills 100 --events 100000 $(ARGS)
+
+.PRECIOUS: .venv/%.installed
+.venv/%.installed: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	touch $@
