@@ -43,7 +43,7 @@ def make_key(name: str | None, identity: Sequence[object] | None) -> str:
     return f"{name if name and is_plain_name(name) else 'event'}{NAME_END}{rest}"
 
 
-class Row(Struct, frozen=True, gc=False):
+class Row(Struct, frozen=True, order=True, gc=False):
     """An event, a delivery, a subscription or a note. Only the last four fields change. No text holds NUL."""
 
     key: str

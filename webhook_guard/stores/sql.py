@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import lru_cache
 from itertools import chain, pairwise, starmap
-from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
 from msgspec.structs import astuple
@@ -32,7 +31,6 @@ ROWS = "webhook_guard_rows"
 BODIES = "webhook_guard_bodies"
 COLUMNS = ", ".join(Row.__struct_fields__)
 _ROWS_PER_STATEMENT = 100
-_key = attrgetter("key")
 
 _SCHEMA = (
     f"CREATE TABLE {META} (version INTEGER NOT NULL, identity TEXT NOT NULL)",
@@ -120,12 +118,12 @@ class SQLStore(ABC):
         # Every writer inserts, then updates, each in key order, so that none can deadlock with another.
         with self.writing() as db:
             refused: dict[str, Row | None] = {}
-            for rows in chunks(sorted(inserts, key=_key)):
+            for rows in chunks(sorted(inserts)):
                 if db.execute(*_insert_rows(rows)).rowcount < len(rows):
                     refused.update(self._not_written(db, rows))
             references = Counter(row.body for row in inserts if row.body and row.key not in refused)
             self.insert_bodies(db, [(id, refs, bodies[id].meta, bodies[id].data) for id, refs in references.items()])
-            for changes in chunks(sorted(updates, key=lambda update: update[0].key)):
+            for changes in chunks(sorted(updates)):
                 if self._update(db, changes) < len(changes):
                     refused.update(self._not_written(db, [row for row, _ in changes]))
             return refused
@@ -140,7 +138,7 @@ class SQLStore(ABC):
         if not is_ours or (yield f"SELECT identity FROM {META}", ()).first != self.identity:
             raise ConfigError(f"connection= must reach the store's own database, {self.location}")
         references = 0
-        for some in chunks(sorted(rows, key=_key)):
+        for some in chunks(sorted(rows)):
             references += (yield _insert_rows(some)).changed
         if references:
             yield _insert_bodies([(body.id, references, body.meta, body.data)])
@@ -198,7 +196,7 @@ class SQLStore(ABC):
     def prune(self, rows: Sequence[Row], keep_keys: bool) -> int:
         with self.writing() as db:
             gone: list[Row] = []
-            for some in chunks(sorted(rows, key=_key)):
+            for some in chunks(sorted(rows)):
                 current = {row.key: row.version for row in self._get(db, [row.key for row in some], self.skip_locked)}
                 gone += [row for row in some if current.get(row.key) == row.version]
             strip = f"UPDATE {ROWS} SET status = '{PRUNED}', body = NULL, version = version || '.'"
