@@ -62,7 +62,7 @@ class Row(Struct, frozen=True, order=True, gc=False):
         return replace(self, status=status, due=due, doc=doc, version=token())
 
 
-class Body(Struct, frozen=True, gc=False):
+class Body(Struct, frozen=True, order=True, gc=False):
     id: str
     meta: str
     data: bytes
