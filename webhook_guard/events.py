@@ -23,11 +23,15 @@ else:
     Payload = TypeVar("Payload")
 
 EMPTY: Mapping[str, Any] = MappingProxyType({})
-_CREDENTIAL = re.compile("auth|cookie|signature|hmac|token|secret|passw|credential|jwt|assertion|oidc|api-?key|-sig$")
+# CGI-style servers mix the process's environment into the request's, where $HTTP_PROXY looks like a header.
+_CREDENTIAL = re.compile(
+    "auth|cookie|signature|hmac|token|secret|passw|credential|jwt|assertion|oidc|api-?key|-sig$|^proxy$"
+)
 _PLAIN_KEYS = ("idempotency-key", "event-key")
 
 
 def _is_credential(name: str) -> bool:
+    name = name.replace("_", "-")
     return _CREDENTIAL.search(name) is not None or (name.endswith("-key") and not name.endswith(_PLAIN_KEYS))
 
 

@@ -55,7 +55,8 @@ class WebhookGuard(Service, Registrar):
         self.inbox = self.ledger = Inbox(lambda: self.engine, Retention.of(retention), self.dispatcher)
         self.router = Router()
         self.explain = explain
-        self._shared_handlers: list[Handler] = []
+        self.has_store = opened is not None
+        self.handlers = []  # Those for every endpoint.
 
     @property
     def endpoints(self) -> list[Endpoint]:
@@ -87,7 +88,7 @@ class WebhookGuard(Service, Registrar):
         endpoint = Endpoint(
             path,
             provider,
-            has_store=self.store is not None,
+            has_store=self.has_store,
             max_body_size=max_body_size,
             body_timeout=body_timeout,
             background=background,
@@ -97,7 +98,7 @@ class WebhookGuard(Service, Registrar):
             require_https=require_https,
             name=name,
         )
-        for handler in self._shared_handlers:
+        for handler in self.handlers:
             endpoint.add_handler(handler)
         self.add_endpoint(endpoint)
         return endpoint
@@ -112,9 +113,11 @@ class WebhookGuard(Service, Registrar):
         self.dispatcher.endpoints[endpoint.name] = endpoint
 
     def add_handler(self, handler: Handler) -> None:
+        for registrar in (self, *self.endpoints):
+            registrar.check_handler(handler)
         for endpoint in self.endpoints:
             endpoint.add_handler(handler)
-        self._shared_handlers.append(handler)
+        self.handlers.append(handler)
 
     def around(self, factory: Function) -> Function:
         """Enter `factory(event)`, a sync or async context manager, round each attempt."""

@@ -8,10 +8,19 @@ from typing import Any
 from urllib.parse import quote
 
 from webhook_guard.concurrency import LoopRunner, Promise, within
+from webhook_guard.errors import Rejected
 from webhook_guard.events import EMPTY, Event
 from webhook_guard.middleware.host import Host, check_host
 from webhook_guard.providers.request import header_name, normalise_headers
-from webhook_guard.receiving.exchange import DRAIN_SECONDS, VERIFIED, BodyBuffer, Exchange, cut_short, too_slow
+from webhook_guard.receiving.exchange import (
+    DRAIN_BEYOND_LIMIT,
+    DRAIN_SECONDS,
+    VERIFIED,
+    BodyBuffer,
+    Exchange,
+    cut_short,
+    too_slow,
+)
 from webhook_guard.replies import Reply
 
 Message = MutableMapping[str, Any]
@@ -119,7 +128,11 @@ class _Exchange(Exchange):
             return body
         buffer = BodyBuffer(limit)
         while message["type"] == "http.request":
-            buffer.add(message.get("body", b""))
+            try:
+                buffer.add(message.get("body", b""))
+            except Rejected:
+                self.to_drain = DRAIN_BEYOND_LIMIT if message.get("more_body") else 0
+                raise
             if not message.get("more_body"):
                 return buffer.finish(self.length)
             message = await self._receive()

@@ -12,7 +12,15 @@ from webhook_guard.concurrency import BLOCKING, Promise, drive, shared_loop
 from webhook_guard.errors import Rejected
 from webhook_guard.events import Event
 from webhook_guard.middleware.host import Host, check_host
-from webhook_guard.receiving.exchange import DRAIN_SECONDS, VERIFIED, BodyBuffer, Exchange, cut_short, too_slow
+from webhook_guard.receiving.exchange import (
+    DRAIN_BEYOND_LIMIT,
+    DRAIN_SECONDS,
+    VERIFIED,
+    BodyBuffer,
+    Exchange,
+    cut_short,
+    too_slow,
+)
 from webhook_guard.receiving.routing import Match
 from webhook_guard.replies import Reply
 
@@ -37,10 +45,10 @@ class WSGIMiddleware:
 
         path, root = environ.get("PATH_INFO", ""), environ.get("SCRIPT_NAME", "")
         if not path.isascii():
-            path = path.encode("latin-1", "replace").decode("utf-8", "replace")
+            path = _decoded(path)
         found = guard.router.match(path)
         if found is None and root:
-            found, root = guard.router.match(root + path), ""
+            found, root = guard.router.match(_decoded(root) + path), ""
         if found is None or VERIFIED in environ:
             return self.app(environ, start_response)
         return self.answer(found, root, environ, start_response)
@@ -52,6 +60,10 @@ class WSGIMiddleware:
         start_response(_STATUS_LINES.get(reply.status) or f"{reply.status} Unknown", headers)
         body = b"" if exchange.method == "HEAD" else reply.body
         return exchange.then_drain(body) if exchange.to_drain else [body]
+
+
+def _decoded(path: str) -> str:
+    return path.encode("latin-1", "replace").decode("utf-8", "replace")
 
 
 class _Exchange(Exchange):
@@ -68,10 +80,15 @@ class _Exchange(Exchange):
         self.is_https = environ.get("wsgi.url_scheme") == "https"
         self.root = root
 
+    @property
+    def _is_terminated(self) -> bool:
+        """Without this or a length, a read may wait for ever on the bare socket."""
+        return bool(self.native.get("wsgi.input_terminated"))
+
     async def read(self, limit: int, timeout: float) -> bytes:
         """Not Werkzeug's reader, which cuts a long body short without a word."""
         self.to_drain = 0
-        if self.length is None and not self.native.get("wsgi.input_terminated"):
+        if self.length is None and not self._is_terminated:
             if "transfer-encoding" in self.headers:
                 raise Rejected("length_required", "this server cannot tell where a chunked body ends")
             return b""
@@ -91,11 +108,17 @@ class _Exchange(Exchange):
                 return chunk
             if not chunk:
                 break
-            buffer.add(chunk)
+            try:
+                buffer.add(chunk)
+            except Rejected:
+                self.to_drain = DRAIN_BEYOND_LIMIT
+                raise
         return buffer.finish(self.length)
 
     def then_drain(self, reply: bytes) -> Iterator[bytes]:
         yield reply
+        if self.length is None and not self._is_terminated:
+            return
         deadline = time.monotonic() + DRAIN_SECONDS
         with suppress(Exception):
             while self.to_drain > 0 and time.monotonic() < deadline:

@@ -8,7 +8,7 @@ from webhook_guard.events import Event
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.leases import Lease
 from webhook_guard.jobs.outcomes import Outcome
-from webhook_guard.jobs.states import BACKGROUND, DEAD, PENDING, REQUEST_ONLY, RUNNING, Job, Record, new_row
+from webhook_guard.jobs.states import BACKGROUND, DEAD, PENDING, REQUEST_ONLY, RUNNING, UNHANDLED, Job, Record, new_row
 from webhook_guard.providers.request import Request
 from webhook_guard.receiving.endpoints import Endpoint
 from webhook_guard.replies import Reply
@@ -19,12 +19,12 @@ from webhook_guard.stores.protocol import make_key
 
 def key_of(endpoint: Endpoint, request: Request, position: int, event: Event) -> tuple[str, bool]:
     """The event's key in the store, and whether a duplicate will have the same one."""
-    identity: Sequence[object] | None
-    if endpoint.find_dedupe_key:
-        name = endpoint.find_dedupe_key(event, request.headers)
-        name, identity = (event.id, None) if name is None else (name, ())
-    else:
-        name, identity = event.id, endpoint.provider.identity(event, request, position)
+    identity: Sequence[object] | None = None
+    name, find = event.id, endpoint.find_dedupe_key
+    if find and (chosen := find(event, request.headers)):
+        name, identity = chosen, ()
+    elif not find or endpoint.provider.dedupe in ("body", "payload"):
+        identity = endpoint.provider.identity(event, request, position)
     if identity is None:
         return make_key(name, None), False
     return make_key(name, (endpoint.name, sorted(request.params.items()) if request.params else [], *identity)), True
@@ -78,21 +78,25 @@ class Arrival(Edit):
         engine, now, record = self._engine, self._now, Record.read(row)
         if not record.jobs:
             record.jobs = list(map(replace, self._plan))
-            if not record.jobs or record.type != self.event.type:
-                # A handler must not be given the stored event, of another type, that shares this key.
-                self.verdict = "displaces" if record.jobs else "unhandled"
-                return row
-            self._start(row, record)
-            return record.written_to(row)
+            if not record.jobs:
+                self.verdict = "unhandled"
+            elif record.type != self.event.type:
+                # A handler must not be given the stored event, of another type, that shares this key. If that one is
+                # being replayed, the worker has yet to decide whether it has jobs.
+                self.verdict = "displaces" if row.status == UNHANDLED else "in_progress"
+            else:
+                self._start(row, record)
+                return record.written_to(row)
+            return row
 
         is_busy = False
         for job in record.jobs:
-            self.reply = self.reply or job.stored_reply()
             if job.mode == BACKGROUND:
                 if job.state == DEAD:
                     job.revive(now)
                     self.verdict = "queued"
                 continue
+            self.reply = self.reply or job.stored_reply()
             if death := engine.recover(row, record, job, now):
                 self.deaths += (death,)
             is_busy |= job.state == RUNNING

@@ -11,7 +11,7 @@ from webhook_guard.jobs.hooks import Hooks, Observer
 from webhook_guard.jobs.leases import Lease
 from webhook_guard.jobs.outcomes import FAILURES, FatalError, JobError, Outcome, outcome_of, users_part
 from webhook_guard.jobs.retry import RetryPolicy
-from webhook_guard.jobs.states import BACKGROUND, INLINE, Job
+from webhook_guard.jobs.states import BACKGROUND, INLINE, REQUEST_ONLY, Job
 from webhook_guard.log import logger, printable
 from webhook_guard.providers.base import PARSE_ERRORS
 from webhook_guard.receiving.endpoints import Endpoint
@@ -95,7 +95,9 @@ class Dispatcher:
 
     async def mourn(self, lease: Lease, error: BaseException, runner: Runner) -> None:
         event = lease.subject or self.stored_event(lease)[0]
-        _log_error("is dead", "dead", event, lease.name, JobError("no attempt is left; replay it once it is fixed"))
+        needs_resend = any(job.name == lease.name and job.mode == REQUEST_ONLY for job in lease.record.jobs)
+        advice = "only a resend can run it again" if needs_resend else "no attempt is left; replay it once it is fixed"
+        _log_error("is dead", "dead", event, lease.name, JobError(advice))
         await self.dead_hooks.fire(runner, event, error)
 
     def stored_event(self, lease: Lease) -> tuple[Event, Exception | None]:
@@ -127,7 +129,22 @@ class Dispatcher:
 
 def private_copy(payload: Any) -> Any:
     """So that one handler's changes do not reach the next. Several times quicker than `copy.deepcopy`."""
-    return pickle.loads(pickle.dumps(payload))
+    try:
+        return pickle.loads(pickle.dumps(payload))
+    except Exception:  # JSON can nest deeper than pickle can, and a user's provider may parse to any object.
+        return _copy_containers(payload)
+
+
+def _copy_containers(payload: Any) -> Any:
+    root = [payload]
+    unvisited: list[Any] = [root]
+    while unvisited:
+        holder = unvisited.pop()
+        for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
+            if isinstance(value, dict | list):
+                holder[key] = value.copy()
+                unvisited.append(holder[key])
+    return root[0]
 
 
 async def _raise(error: Exception) -> Outcome:
@@ -137,9 +154,10 @@ async def _raise(error: Exception) -> Outcome:
 def _log_error(verb: str, action: str, event: Event, name: str, error: BaseException) -> None:
     id, type = printable(event.id or ""), printable(event.type)
     is_ours = isinstance(error, JobError)
+    subject = f"{type} {id}".strip() or "an event"
     logger.error(
-        "%s %s on %s %s at %s, attempt %d%s",
-        *(name, verb, type, id, event.endpoint, event.attempt, f": {printable(str(error), 1000)}" if is_ours else ""),
+        "%s %s on %s at %s, attempt %d%s",
+        *(name, verb, subject, event.endpoint, event.attempt, f": {printable(str(error), 1000)}" if is_ours else ""),
         exc_info=None if is_ours else (error.__class__, error, users_part(error)),
         extra={"action": action, "endpoint": event.endpoint, "handler": name, "event_id": id, "event_type": type},
     )

@@ -1,13 +1,19 @@
 """An endpoint: a path, its provider, its settings and its handlers."""
 
 from collections.abc import Callable, Mapping
+from datetime import date
+from enum import Enum
+from numbers import Number
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
+from uuid import UUID
 
+from webhook_guard.concurrency import is_async
 from webhook_guard.errors import ConfigError, Duration, positive, seconds
 from webhook_guard.events import Event
 from webhook_guard.jobs.hooks import check_callable
 from webhook_guard.jobs.retry import RetryPolicy
+from webhook_guard.log import logger
 from webhook_guard.providers import Provider
 from webhook_guard.providers.sources import finder
 from webhook_guard.receiving.handlers import Handler, declare
@@ -15,9 +21,14 @@ from webhook_guard.receiving.routing import parameters_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _CACHED_TYPES = 1024
+# The text of another object may be its address in memory, which a later event's key can have too.
+_KEY_PARTS = (str, int, bytes, Number, UUID, date, Enum)
 
 
 class Registrar:
+    handlers: list[Handler]
+    has_store: bool
+
     def on(
         self,
         *patterns: str,
@@ -37,6 +48,16 @@ class Registrar:
 
     def add_handler(self, handler: Handler) -> None:
         raise NotImplementedError
+
+    def check_handler(self, handler: Handler) -> None:
+        self._require_store(bool(handler.background), "background=True")
+        self._require_store(handler.retry is not None, "retry")
+        if any(other.name == handler.name and other.function != handler.function for other in self.handlers):
+            raise ConfigError(f"there is already a handler named {handler.name}; rename one, or pass name=")
+
+    def _require_store(self, is_used: bool, feature: str) -> None:
+        if is_used and not self.has_store:
+            raise ConfigError(f"{feature} needs a store, and store=None was given")
 
 
 class Endpoint(Registrar):
@@ -71,7 +92,7 @@ class Endpoint(Registrar):
         self.forward = forward
         self.public_url = None if public_url is None else _check_public_url(public_url, self.parameters)
         self.require_https = require_https
-        self.handlers: list[Handler] = []
+        self.handlers = []
         self.has_store = has_store
         self._matching: dict[str, list[Handler]] = {}
 
@@ -85,6 +106,8 @@ class Endpoint(Registrar):
             )
         if dedupe_key is not None:
             check_callable(dedupe_key, "dedupe_key", "event")
+            if is_async(dedupe_key):
+                raise ConfigError("dedupe_key must be a plain function, not an async one")
         self.find_dedupe_key = dedupe_key and finder(_flattened(dedupe_key), "dedupe_key")
         self._require_store(background, "background=True")
         self._require_store(dedupe_key is not None, "dedupe_key")
@@ -93,10 +116,7 @@ class Endpoint(Registrar):
         return f"<Endpoint {self.path} for {self.provider.name}>"
 
     def add_handler(self, handler: Handler) -> None:
-        self._require_store(bool(handler.background), "background=True")
-        self._require_store(handler.retry is not None, "retry")
-        if any(other.name == handler.name and other.function != handler.function for other in self.handlers):
-            raise ConfigError(f"{self.path} already has a handler named {handler.name}; rename one, or pass name=")
+        self.check_handler(handler)
         self.handlers.append(handler)
         self._matching.clear()
 
@@ -131,17 +151,19 @@ class Endpoint(Registrar):
             url = url.replace(f"{{{name}}}", quote(value, safe="!$&'()*+,;=:@", errors="replace"))
         return f"{url}?{query}" if query else url
 
-    def _require_store(self, is_used: bool, feature: str) -> None:
-        if is_used and not self.has_store:
-            raise ConfigError(f"{feature} needs a store, and store=None was given")
-
 
 def _flattened(dedupe_key: Callable[[Event], Any]) -> Callable[[Event], Any]:
     def find(event: Event) -> Any:
         key = dedupe_key(event)
-        if isinstance(key, tuple | list):  # A part that is missing would make different events equal.
-            return None if not key or None in key else ascii(tuple(key))
-        return key
+        parts = tuple(key) if isinstance(key, tuple | list) else (key,)
+        # A part that is missing would make different events equal.
+        if None in parts or all(isinstance(part, str | bytes) and not part.strip() for part in parts):
+            return None
+        for part in parts:
+            if not isinstance(part, _KEY_PARTS):
+                logger.warning("dedupe_key at %s gave a %s, which is no key", event.endpoint, type(part).__name__)
+                return None
+        return ascii(parts) if isinstance(key, tuple | list) else key
 
     return find
 

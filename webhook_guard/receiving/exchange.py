@@ -16,7 +16,7 @@ VERIFIED = "webhook_guard.events"
 # A client that is still writing when we hang up sees a broken pipe and not our refusal. Less than the first figure
 # fits in socket buffers; more than the second past the limit is not worth reading.
 _DRAIN_FROM = 256 * 1024
-_DRAIN_BEYOND_LIMIT = 8 * 1024 * 1024
+DRAIN_BEYOND_LIMIT = 8 * 1024 * 1024
 DRAIN_SECONDS = 2.0
 
 
@@ -37,11 +37,13 @@ class Exchange(ABC):
     def check_length(self, limit: int) -> None:
         declared = self.headers.get("content-length")
         if not declared:
+            if "transfer-encoding" in self.headers and "expect" not in self.headers:
+                self.to_drain = limit + DRAIN_BEYOND_LIMIT
             return
         if not declared.isascii() or not declared.isdigit():
             raise Rejected("incomplete_body", "Content-Length is not a number")
         self.length = length = int(declared) if len(declared) < 20 else 10**20
-        if _DRAIN_FROM < length <= limit + _DRAIN_BEYOND_LIMIT and "expect" not in self.headers:
+        if _DRAIN_FROM < length <= limit + DRAIN_BEYOND_LIMIT and "expect" not in self.headers:
             self.to_drain = length
         if length > limit:
             raise too_large(limit)

@@ -90,14 +90,14 @@ def _payload_model(function: Callable[..., Any], inner: Callable[..., Any]) -> A
         annotation = next(iter(inspect.signature(function).parameters.values())).annotation
     except (ValueError, StopIteration):
         return Any
-    if isinstance(annotation, str) and "Event[" not in annotation:
-        return Any
     # Only this annotation is resolved: the others may name things imported just for type checking.
     holder = type("Holder", (), {"__annotations__": {"event": annotation}})
     source = inspect.unwrap(inner if inspect.isroutine(inner) else type(inner).__call__)
     try:
         annotation = typing.get_type_hints(holder, {"Event": Event, **getattr(source, "__globals__", {})}, {})["event"]
-    except NameError as error:
+    except Exception as error:
+        if "Event[" not in str(annotation):
+            return Any
         raise ConfigError(
             f"cannot resolve {annotation}: define the model at module level, above the handler"
         ) from error

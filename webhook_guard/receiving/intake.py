@@ -13,7 +13,7 @@ from webhook_guard.events import Event
 from webhook_guard.jobs.engine import Engine, lease_lost
 from webhook_guard.jobs.leases import Lease
 from webhook_guard.jobs.outcomes import DEFERRED, DISCARDED, FATAL, RELEASED, SUCCEEDED, FatalError, Outcome, outcome_of
-from webhook_guard.jobs.states import INLINE, NO_RETRY, REQUEST_ONLY, UNHANDLED, Job
+from webhook_guard.jobs.states import INLINE, NO_RETRY, REQUEST_ONLY, Job
 from webhook_guard.providers.request import Request
 from webhook_guard.providers.seals import broken_seal
 from webhook_guard.receiving.arrivals import Arrival, key_of, unreadable_row
@@ -128,7 +128,7 @@ class Intake(Struct):
             raise broken_seal()
 
     async def _displace(self, engine: Engine, arrival: Arrival, body: Body) -> None:
-        if arrival.row and arrival.row.status == UNHANDLED:
+        if arrival.row:
             await self._runner.block(engine.store.prune, [arrival.row], False)
         arrival.row = None
         await self._runner.wait(engine.commit([arrival], body))

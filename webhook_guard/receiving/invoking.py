@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextma
 from functools import partial
 from typing import Any
 
-from webhook_guard.concurrency import LoopRunner, Runner, ThreadPool, awaited, drive, within
+from webhook_guard.concurrency import LoopRunner, Promise, Runner, ThreadPool, awaited, drive, within
 from webhook_guard.events import Event
 from webhook_guard.jobs.hooks import check_callable
 from webhook_guard.jobs.leases import Lease
@@ -49,7 +49,7 @@ async def invoke(
         inner = [context for context in contexts if hasattr(context, "__enter__")]
 
         async def raising() -> Outcome:
-            outcome = await _in_thread(handler, event, inner, LoopRunner.current(), pool, lease)
+            outcome = await _in_thread(handler, event, inner, LoopRunner.current(), pool, lease, is_whole=False)
             if outcome.error and not outcome.reply:
                 raise outcome.error
             return outcome
@@ -59,13 +59,24 @@ async def invoke(
 
 
 async def _in_thread(
-    handler: Handler, event: Event, contexts: list[Any], runner: Runner, pool: ThreadPool, lease: Lease | None
+    handler: Handler,
+    event: Event,
+    contexts: list[Any],
+    runner: Runner,
+    pool: ThreadPool,
+    lease: Lease | None,
+    is_whole: bool = True,
 ) -> Outcome:
+    """`is_whole`: whether the thread's outcome stands if the caller is cancelled. Async contexts roll back then."""
     if lease:
         lease.watch(handler.timeout)
     promise = runner.start(_call, handler, event, contexts, runner.in_threads, pool=pool)
-    if lease:
+    if lease and is_whole:
         lease.detached = promise
+    elif lease:
+        ended: Promise[Any] = Promise()
+        lease.detached = ended
+        promise.then(partial(ended.keep, None))
     return await runner.wait(promise)
 
 
@@ -80,6 +91,8 @@ def _call(handler: Handler, event: Event, contexts: list[Any], runner: Runner) -
         return SUCCESS  # A context swallowed the exception.
     except Exception as error:
         return outcome_of(error)
+    except asyncio.CancelledError as error:  # Nothing can cancel a thread.
+        return outcome_of(_stray_cancellation(handler, error))
 
 
 def _call_bare(handler: Handler, event: Event, runner: Runner) -> Outcome:
@@ -108,5 +121,11 @@ async def _timed(handler: Handler, call: Coroutine[Any, Any, Any]) -> Any:
     except asyncio.CancelledError as error:
         task = asyncio.current_task()
         if task and not task.cancelling():  # Nobody cancelled us: the handler awaited something that was cancelled.
-            raise RuntimeError(f"{handler.name} let a CancelledError escape") from error
+            raise _stray_cancellation(handler, error) from error
         raise
+
+
+def _stray_cancellation(handler: Handler, cause: BaseException) -> Exception:
+    error = RuntimeError(f"{handler.name} let a CancelledError escape")
+    error.__cause__ = cause
+    return error

@@ -87,13 +87,18 @@ class Pipeline:
         self, exchange: Exchange, request: Request, intake: Intake, runner: Runner
     ) -> list[Event] | Reply:
         endpoint, provider = self.endpoint, self.endpoint.provider
+        exchange.check_length(request.limit)
         if endpoint.require_https and not exchange.is_https:
             raise Rejected("https_required")
-        exchange.check_length(request.limit)
-        # Explaining a refusal needs the body, so then the header checks wait for it.
-        screens_first = not self._explain and not provider.is_greeting(request)
-        if screens_first:
-            provider.screen(request)
+        try:
+            # Explaining a refusal needs the body, so then the header checks wait for it.
+            screens_first = not self._explain and not provider.is_greeting(request)
+            if screens_first:
+                provider.screen(request)
+        except Rejected:
+            raise
+        except Exception as error:
+            raise self._provider_fault(error) from error
         request.body = await exchange.read(request.limit, endpoint.body_timeout)
         keys = provider.keyring.fixed
         if keys is None:
@@ -115,9 +120,13 @@ class Pipeline:
             elif self._explain and rejection.status == 401:
                 rejection.detail += f". {await runner.block(provider.diagnose, request, keys)}"
             raise
-        except Exception as error:  # A fault in a provider must not give strangers a way to cause a 500.
-            logger.exception("the %s provider raised", provider.name)
-            raise Rejected("malformed_signature", f"the provider raised {type(error).__name__}") from error
+        except Exception as error:
+            raise self._provider_fault(error) from error
+
+    def _provider_fault(self, error: Exception) -> Rejected:
+        """A fault in a provider must not give strangers a way to cause a 500."""
+        logger.exception("the %s provider raised", self.endpoint.provider.name)
+        return Rejected("malformed_signature", f"the provider raised {type(error).__name__}")
 
     def _answer(self, intake: Intake, request: Request) -> Reply:
         if intake.verdict in _ACCEPTED:
