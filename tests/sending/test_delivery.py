@@ -190,6 +190,23 @@ def test_an_endless_response_is_read_only_to_the_cap(sender, subscriber):
     assert sum(sent) < 50_000_000  # The kernel's buffers take some.
 
 
+@pytest.mark.parametrize(
+    ("echo", "kept"),
+    [
+        ("Cannot POST /in/Zq81xTok3n?key=a%2Bb&v=1", "Cannot POST [redacted]?[redacted]"),
+        ("<p>?key=a+b&amp;v=1</p>", "<p>?[redacted]&amp;[redacted]</p>"),
+        (r'{"path": "\/in\/Zq81xTok3n"}', r'{"path": "\/in\/[redacted]"}'),
+        ("/login?next=%2Fin%2FZq81xTok3n", "/login?next=%2Fin%2F[redacted]"),
+        ("." * 1012 + "/in/Zq81xTok3n", "." * 1012 + "[redacted]"),
+        ("the key is not in use", "the key is not in use"),
+    ],
+    ids=["whole", "html", "json", "quoted", "cut", "no echo"],
+)
+def test_an_echo_of_the_url_is_not_kept(sender, subscriber, echo, kept):
+    sender.subscribe(subscriber.url.replace("/hooks", "/in/Zq81xTok3n?key=a%2Bb&v=1"))
+    assert attempt(sender, subscriber, (404, {}, echo.encode())).attempts[0].response == kept
+
+
 def test_any_bytes_can_be_kept_and_none_are_inflated(stored_sender, subscriber):
     assert attempt(stored_sender, subscriber, (200, {}, b"\0\xff\x1b")).attempts[0].response == "\0\ufffd\x1b"
     entry = attempt(stored_sender, subscriber, (200, {"Content-Encoding": "gzip"}, gzip.compress(b"x" * 1_000_000)))

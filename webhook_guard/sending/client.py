@@ -14,6 +14,7 @@ from yarl import URL
 from webhook_guard.jobs.outcomes import JobError
 from webhook_guard.log import printable
 from webhook_guard.sending.addresses import AddressPolicy
+from webhook_guard.sending.redaction import redacted
 
 KEPT_RESPONSE = 1024
 LONGEST_RETRY_AFTER = 6 * 3600.0
@@ -65,7 +66,9 @@ class Client:
             if response is not None:
                 response.release()
         wait = 0.0 if response.status < 300 else _retry_after(response.headers.get("Retry-After", ""), now)
-        return Response(response.status, start.decode(errors="replace"), wait)
+        is_cut = len(start) == KEPT_RESPONSE
+        text = redacted(start.decode(errors="replace"), url, is_cut) if start else ""
+        return Response(response.status, text[:KEPT_RESPONSE], wait)
 
     def _checked_socket(self, address_info: Any) -> socket.socket:
         """Every connection starts here, with the very address that it is about to dial."""
