@@ -1,8 +1,9 @@
 """What `guard.inbox` and `sender.outbox` show."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, Self
 
 from msgspec.structs import astuple
@@ -43,9 +44,9 @@ class JobEntry:
         return cls(job.name, job.state, utc(job.due) if job.state == PENDING and job.due else None, attempts)
 
 
-@dataclass(slots=True)
+@dataclass
 class Entry:
-    """An event, or a message's delivery to one subscription. Only `get` fills the last four fields."""
+    """An event, or a message's delivery to one subscription. Only `get` gives its body, payload, headers and params."""
 
     id: str  # The vendor's or the message's id; `ref` where there is none.
     ref: str  # Names this entry alone, even where ids repeat.
@@ -54,15 +55,23 @@ class Entry:
     endpoint: str  # The endpoint's name, or the subscription's id.
     received_at: datetime
     jobs: list[JobEntry]
+    position: int  # Among the entries that share its body, from 0.
     body: bytes | None = field(default=None, repr=False)
-    payload: Any = field(default=None, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     params: Mapping[str, str] = field(default_factory=dict)
+    _parse: Callable[[], Any] | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def of(cls, row: Row, record: Record) -> Self:
         jobs = [JobEntry.of(job) for job in record.jobs]
-        return cls(record.id or row.key, row.key, record.type, row.status, row.queue, utc(row.at), jobs)
+        return cls(
+            record.id or row.key, row.key, record.type, row.status, row.queue, utc(row.at), jobs, record.position
+        )
+
+    @cached_property
+    def payload(self) -> Any:
+        """Parsed on first use, since a large body takes a while."""
+        return self._parse and self._parse()
 
     @property
     def attempts(self) -> list[Attempt]:

@@ -5,11 +5,12 @@ import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import TypeAlias
 
 from webhook_guard.concurrency import BLOCKING, drive
-from webhook_guard.errors import ConfigError, Duration, Rejected, positive, seconds
+from webhook_guard.errors import ConfigError, Duration, positive, seconds
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.entries import Entry, utc
 from webhook_guard.jobs.outcomes import DISCARDED, SUCCEEDED
@@ -25,6 +26,7 @@ Progress: TypeAlias = Callable[[int], object] | None
 
 DAY = 86_400.0
 _PAGE = 500
+_ALL_TIME = (-sys.float_info.max, sys.float_info.max)
 _REPLAYABLE = (DEAD, PENDING, RUNNING, UNHANDLED)
 
 
@@ -75,13 +77,13 @@ class Ledger:
             raise ConfigError(f"{len(rows)} entries have this id; name one by its ref: {refs}")
         if not rows:
             return None
-        record = Record.read(rows[0])
-        entry = Entry.of(rows[0], record)
-        for body in self._store.bodies([rows[0].body] if rows[0].body else []):
-            entry.body = body.data
-            with suppress(ValueError, RecursionError, Rejected):
-                self._open_body(entry, record, body)
-        return entry
+        row, record = rows[0], Record.read(rows[0])
+        bodies = self._store.bodies([row.body] if row.body else [])
+        if not bodies:
+            return Entry.of(row, record)
+        [body] = bodies
+        envelope = self._opened(row, record, Body(body.id, body.meta, b""))  # The headers, with nothing to parse.
+        return replace(envelope, body=body.data, _parse=lambda: self._opened(row, record, body).payload)
 
     def replay(
         self,
@@ -112,8 +114,7 @@ class Ledger:
 
     def counts(self) -> dict[str, int]:
         """How many entries have each status."""
-        everything = (-sys.float_info.max, sys.float_info.max)
-        return {status: self._store.count(self._box, status, everything)[0] for status in STATUSES}
+        return {status: self._store.count(self._box, status, _ALL_TIME)[0] for status in STATUSES}
 
     def history(self, span: Duration = DAY, buckets: int = 24) -> builtins.list[tuple[datetime, dict[str, int]]]:
         """The start of each recent period, oldest first, and the present status of what arrived in it."""
@@ -126,8 +127,8 @@ class Ledger:
     def backlog(self) -> tuple[int, float]:
         """How many entries are pending, and for how many seconds the most overdue job has been due."""
         now = self._engine.now()
-        [pending] = self._store.count(self._box, PENDING, (-sys.float_info.max, sys.float_info.max))
-        return pending, now - min(now, *self._store.waiting(self._box).values(), now)
+        [pending] = self._store.count(self._box, PENDING, _ALL_TIME)
+        return pending, now - min([now, *self._store.waiting(self._box).values()])
 
     def prune(self, *, progress: Progress = None) -> int:
         """Drop the bodies and keys that are past their retention. Returns how many entries lost either."""
@@ -156,6 +157,12 @@ class Ledger:
     @property
     def _box(self) -> str:
         return self._get_engine().work.box
+
+    def _opened(self, row: Row, record: Record, body: Body) -> Entry:
+        entry = Entry.of(row, record)
+        with suppress(Exception):  # Whatever a provider makes of the body, the entry can still be looked at.
+            self._open_body(entry, record, body)
+        return entry
 
     def _open_body(self, entry: Entry, record: Record, body: Body) -> None:
         entry.payload = json.loads(body.data)
