@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from contextlib import closing
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -57,6 +58,7 @@ def test_subscriptions_are_listed_without_secrets(run, sender, store_url):
     assert older.id in table
     assert ESCAPED in table
     assert "hunter2" not in table + as_json
+    assert urlsplit(older.url).path not in table + as_json
     assert "secret" not in as_json
     assert older.url in listing("--full-urls")
     assert listing("--tenant", "other", "--json") == "[]\n"

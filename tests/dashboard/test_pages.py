@@ -1,10 +1,12 @@
 import json
 import re
+from contextlib import closing
+from functools import partial
 
 import pytest
 
 from tests.dashboard.hosting import MARKUP, PASSWORD, SECRET, Shop, links, post_body, post_event, serving, text
-from tests.servers import free_port
+from tests.servers import free_port, wait_until
 from webhook_guard import Sender, WebhookGuard, providers
 
 
@@ -126,6 +128,26 @@ def test_a_large_event_makes_small_pages_and_a_whole_download(client):
     assert download.headers["content-disposition"].startswith("attachment")
 
 
+def test_a_large_body_is_parsed_only_to_show_what_its_start_does_not(client, shop):
+    batches = []
+
+    class Batching(providers.HMAC):
+        def split(self, document):
+            batches.extend([document] if document else [])
+            return document
+
+    shop.guard.endpoint("/batches", Batching(SECRET, event_id="id"))
+    post_body(client, json.dumps([{"id": "first", "note": "x" * 2_000_000}, {"id": "last"}]).encode(), "/batches")
+    batches.clear()
+
+    page = client.get("/_webhooks/events/show?ref=first")
+    assert '[{"id": "first"' in text(page) and "user-agent" in text(page)
+    assert len(client.get(links(page, "/body")[0]).content) > 2_000_000
+    assert batches == []
+    assert '{ "id": "last" }' in text(client.get("/_webhooks/events/show?ref=last"))
+    assert len(shop.guard.inbox.get("first").payload["note"]) == 2_000_000
+
+
 @pytest.mark.parametrize(
     ("content_type", "body", "shown"),
     [
@@ -241,3 +263,19 @@ def test_credentials_of_a_webhook_are_not_shown(client):
     shown = text(client.get("/_webhooks/events/show?ref=evt_1"))
     assert "x-note plain" in shown and "{tenant} acme" in shown
     assert not any(hidden in shown for hidden in ("hunter2", "authorization", "x-signature", SECRET))
+
+
+def test_a_replay_is_delivered_by_a_process_that_has_sent_nothing(protocol, tmp_path):
+    new_sender = partial(
+        Sender, "k" * 32, f"sqlite:///{tmp_path}/store.db", allow_http=True, allow_networks="127.0.0.1"
+    )
+    guard = WebhookGuard(None)
+    with closing(new_sender(worker=False)) as earlier, closing(new_sender()) as restarted:
+        guard.dashboard("/_webhooks", password=PASSWORD, sender=restarted)
+        with serving(protocol, guard) as client:
+            subscription = earlier.subscribe(str(client.base_url.join("/hooks")))
+            guard.endpoint("/hooks", providers.StandardWebhooks(subscription.secret))
+            id = earlier.send("order.shipped", {})
+            headers = {"Sec-Fetch-Site": "same-origin"}
+            client.post(f"/_webhooks/deliveries/replay?ref={id}", auth=("", PASSWORD), headers=headers)
+            wait_until(lambda: earlier.outbox.get(id).status == "succeeded", "the delivery")

@@ -1,7 +1,6 @@
 """`subscriptions list`."""
 
 from dataclasses import asdict, replace
-from urllib.parse import urlsplit
 
 import click
 
@@ -19,14 +18,14 @@ def subscriptions() -> None:
 @app_or_store(DELIVERIES)
 @click.option("--tenant", help="Of this tenant.")
 @values.limit_option(100)
-@click.option("--full-urls", is_flag=True, help="Also print each URL's query, which may hold a token.")
+@click.option("--full-urls", is_flag=True, help="Also print each URL's path and query, which may hold a token.")
 @values.json_option
 def list_subscriptions(
     app: str | None, store: str | None, tenant: str | None, limit: int, full_urls: bool, as_json: bool
 ) -> None:
     """List subscriptions, newest first, without their secrets."""
     found = listing(open_senders_store(app, store), ... if tenant is None else tenant, limit + 1)
-    shown = [each if full_urls else replace(each, url=_without_tokens(each.url)) for each in found[:limit]]
+    shown = [each if full_urls else replace(each, url=each.origin) for each in found[:limit]]
     if as_json:
         terminal.print_json([_as_json(each) for each in shown])
     elif not shown:
@@ -49,8 +48,3 @@ def _as_json(subscription: Subscription) -> dict[str, object]:
 def _as_row(each: Subscription) -> list[terminal.Span]:
     note = each.disabled_reason or (f"failing since {terminal.when(each.failing_since)}" if each.failing_since else "")
     return [each.id, terminal.status(_status(each)), each.tenant or "-", ",".join(each.types), each.url, note]
-
-
-def _without_tokens(url: str) -> str:
-    parts = urlsplit(url)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query=parts.query and "...", fragment="").geturl()

@@ -2,7 +2,6 @@
 
 import json
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 from markupsafe import Markup, escape
 
@@ -10,6 +9,7 @@ from webhook_guard.jobs.entries import Entry
 from webhook_guard.log import printable
 
 LONGEST_PREVIEW = 100_000
+_LARGEST_PARSED = 1024 * 1024
 _LONGEST_LINE = 600
 _PRETTY = json.JSONEncoder(indent=2, ensure_ascii=False, default=lambda file: f"({len(file):,} bytes)")
 
@@ -20,9 +20,11 @@ class Preview(NamedTuple):
 
 
 def preview(entry: Entry) -> Preview:
-    """The start of the formatted payload, or of the body where there is none."""
-    if entry.payload is None:
-        body = entry.body or b""
+    """The start of the formatted payload; or of the body, if it has none or is too large to parse for a glance."""
+    body = entry.body or b""
+    # The start of the bytes would not show a later item of a batch, or anything that is compressed.
+    starts_with_it = not entry.position and "content-encoding" not in entry.headers
+    if (starts_with_it and len(body) > _LARGEST_PARSED) or entry.payload is None:
         return Preview(body[:LONGEST_PREVIEW].decode(errors="replace"), len(body) > LONGEST_PREVIEW)
     pieces, size = [], 0
     for piece in _PRETTY.iterencode(entry.payload):  # Lazily, so the cost does not grow with the payload.
@@ -43,12 +45,6 @@ def line(value: Any) -> Any:
 def lines(text: str) -> Markup:
     rows = text.replace("\r\n", "\n").replace("\t", "    ").split("\n")
     return escape("\n".join(printable(row, len(row)) for row in rows))
-
-
-def origin(url: str) -> str:
-    """The rest of a subscriber's URL may hold a token."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc}"
 
 
 def number(count: int) -> str:

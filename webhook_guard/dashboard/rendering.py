@@ -35,9 +35,7 @@ class Renderer:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        templates.filters.update(
-            lines=formats.lines, origin=formats.origin, number=formats.number, duration=formats.duration
-        )
+        templates.filters.update(lines=formats.lines, number=formats.number, duration=formats.duration)
         templates.globals.update(style=Markup(self._style), sections=self._sections, statuses=STATUSES)
         return templates
 

@@ -80,12 +80,12 @@ def body(box: Box, visit: Visit) -> Reply:
 
 def replay_one(box: Box, visit: Visit) -> Reply:
     ref = _ref(visit)
-    return visit.redirect(f"{box.plural}/show", ref=ref, replayed=box.service.ledger.replay(ref))
+    return visit.redirect(f"{box.plural}/show", ref=ref, replayed=_replay(box, id=ref))
 
 
 def replay_all(box: Box, visit: Visit) -> Reply:
     filters = _filters(visit)
-    replayed = box.service.ledger.replay(**{"status": DEAD, **_parsed(filters)})
+    replayed = _replay(box, **{"status": DEAD, **_parsed(filters)})
     return visit.redirect(box.plural, **filters, replayed=replayed)
 
 
@@ -102,6 +102,12 @@ def subscriptions(sender: Sender, visit: Visit) -> Reply:
     tenant = visit.query.get("tenant", "")
     found = sender.subscriptions(tenant or ..., (_number(visit, "skip") or 0) + PAGE_SIZE + 1)
     return visit.page("subscriptions", tenant=tenant, **_page_of(found, visit))
+
+
+def _replay(box: Box, **filters: Any) -> int:
+    if box.service.has_worker:
+        box.service.start()  # A sender's has yet to start if this process has sent nothing.
+    return box.service.ledger.replay(**filters)
 
 
 def _entry(box: Box, visit: Visit) -> Entry | None:

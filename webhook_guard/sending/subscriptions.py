@@ -8,6 +8,7 @@ from datetime import datetime
 from hashlib import blake2b
 from itertools import islice
 from types import EllipsisType
+from urllib.parse import urlsplit
 
 from webhook_guard.concurrency import Promise
 from webhook_guard.errors import ConfigError
@@ -39,6 +40,12 @@ class Subscription:
     @property
     def enabled(self) -> bool:
         return self.disabled_reason is None
+
+    @property
+    def origin(self) -> str:
+        """The part of the URL that is safe to show."""
+        parts = urlsplit(self.url)
+        return f"{parts.scheme}://{parts.netloc}"
 
 
 @dataclass(slots=True)
