@@ -172,6 +172,7 @@ def test_a_store_that_does_not_exist_is_an_error_every_time(run, store_url):
 
 def test_the_default_file_is_used_but_never_made(run, folder):
     assert "webhook-guard.db" in run("events", "list", status=1).stderr
+    assert re.search("no store at .*typo.db", run("events", "list", "--store", "typo.db", status=1).stderr)
     assert not list(folder.iterdir())
     with closing(make_guard(...)) as guard:
         post(guard, "evt_1", "paid")

@@ -27,7 +27,7 @@ from webhook_guard.cli.posting import Answer, as_curl, post
 )
 @click.option("--duplicate", is_flag=True, help="Post the same request twice.")
 @click.option("--stale", is_flag=True, help="Sign with a time outside the provider's window.")
-@click.option("--tampered", "--tamper", is_flag=True, help="Change the body after signing it.")
+@click.option("--tampered", is_flag=True, help="Change the body after signing it.")
 @click.option("--curl", is_flag=True, help="Print the request as a curl command, and send nothing.")
 @click.option("--timeout", type=click.FloatRange(0.001, 86_400), default=30, metavar="SECONDS", help="To wait (30).")
 @values.json_option

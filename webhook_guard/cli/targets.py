@@ -126,7 +126,7 @@ def _from_app(box: Box, app: str, url: str | None) -> Service:
 
 
 def _existing_store(url: str | None) -> Store:
-    if url is not None and os.path.isfile(url):
+    if url and (":" not in url or os.path.isfile(url)):
         url = f"sqlite:///{url}"
     store = open_store(... if url is None else url, create=False)
     click.get_current_context().call_on_close(store.close)

@@ -89,7 +89,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[Span]], lead: int) ->
 def formatted_json(document: Any, indent: str) -> None:
     from rich.highlighter import JSONHighlighter
 
-    text, console = safe_lines(json.dumps(document, indent=2, ensure_ascii=False), indent), _console()
+    text, console = safe_lines(json.dumps(document, indent=2, ensure_ascii=False, default=_plain), indent), _console()
     if console.is_terminal and len(text) < _MAX_HIGHLIGHTED:
         console.print(JSONHighlighter()(text))
     else:
@@ -113,6 +113,8 @@ def progress(label: str) -> Iterator[Callable[[int], None]]:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):  # A file in a form.
+        return f"({counted(len(value), 'byte')})"
     return value.isoformat() if isinstance(value, datetime) else asdict(value)
 
 

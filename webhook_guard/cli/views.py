@@ -31,7 +31,7 @@ def details(box: Box, entry: Entry) -> dict[str, Any]:
         **summary(box, entry),
         "headers": dict(entry.headers),
         "params": dict(entry.params),
-        "payload": _payload(entry),
+        "payload": entry.payload,
         "body": None if entry.body is None else as_text(entry.body),
         "jobs": [{name: value for name, value in asdict(job).items() if name != "attempts"} for job in entry.jobs],
         "attempts": entry.attempts,
@@ -88,8 +88,8 @@ def print_entry(box: Box, entry: Entry) -> None:
             terminal.heading(title)
             terminal.fields(dict(pairs), indent="  ")
     terminal.heading("Payload")
-    if (payload := _payload(entry)) is not None:
-        terminal.formatted_json(payload, "  ")
+    if entry.payload is not None:
+        terminal.formatted_json(entry.payload, "  ")
     else:
         terminal.block("(pruned)" if entry.body is None else as_text(entry.body) or "(empty)", "  ")
     for job in entry.jobs:
@@ -111,19 +111,6 @@ def _print_attempt(attempt: Attempt, is_repeat: bool) -> None:
         terminal.block(fault, "    ")
     if attempt.response:
         terminal.block(attempt.response, "    | ")
-
-
-def _payload(entry: Entry) -> Any:
-    """A form's uploaded files are bytes, which JSON has no form for."""
-    if not isinstance(entry.payload, dict):
-        return entry.payload
-    return {name: _without_files(value) for name, value in entry.payload.items()}
-
-
-def _without_files(value: Any) -> Any:
-    if isinstance(value, list) and any(isinstance(item, bytes) for item in value):
-        return [_without_files(item) for item in value]
-    return f"({terminal.counted(len(value), 'byte')})" if isinstance(value, bytes) else value
 
 
 def _handle(entry: Entry) -> str:
