@@ -3,6 +3,9 @@ import sqlite3
 import sys
 from contextlib import closing
 
+from starlette.testclient import TestClient
+
+from tests.markdown import ROOT, python_blocks
 from tests.sending import crashing
 from tests.servers import Process, free_port, wait_until
 
@@ -30,3 +33,15 @@ def test_every_message_takes_effect_once_though_both_sides_are_killed(store_url,
 
         assert effects() == list(range(ROUNDS * BATCH))
         assert 500 in {attempt.status for entry in sender.outbox.list(limit=1000) for attempt in entry.attempts}
+
+
+def test_the_docs_lifespan_delivers_what_an_earlier_process_left(new_sender, subscriber):
+    earlier = new_sender()
+    earlier.subscribe(subscriber.url)
+    id = earlier.send("a", 1)
+    [source] = [block for block in python_blocks(ROOT / "docs" / "sending.md") if "lifespan" in block]
+    names = {"sender": new_sender(worker=True)}
+    exec(source, names)
+    with TestClient(names["app"]):
+        wait_until(lambda: subscriber.ids == [id], "the delivery")
+    assert earlier.outbox.get(id).status == "succeeded"
