@@ -53,10 +53,10 @@ def test_the_fastapi_app_handles_what_the_stripe_package_signs(tmp_path):
 
 
 def test_the_commands_under_the_fastapi_app_work(tmp_path):
-    commands = re.search(r"(?s)uvicorn app:app &\n(.*?)```", (ROOT / "README.md").read_text())[1]
+    commands = re.search(r"(?s)```sh\n(webhook-guard send.*?)```", (ROOT / "README.md").read_text())[1]
 
     with serve(FASTAPI, tmp_path, "uvicorn app:app --port {}") as server:
-        script = commands.replace(":8000/", f":{server.port}/")
+        script = commands.replace(":8000/", f":{server.port}/").replace("whsec_example", SECRET)
         printed = subprocess.check_output(["sh", "-ec", script], cwd=tmp_path, env=ENVIRONMENT, text=True)
         assert "paid: evt_1 {'total': 100}" in server.output
 
