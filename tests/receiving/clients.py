@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from typing import NamedTuple
 
-from webhook_guard import ASGIMiddleware, WSGIMiddleware
+from webhook_guard import ASGIMiddleware, WSGIMiddleware, providers
 
 SECRET = "whsec_c2VjcmV0LWZvci10ZXN0cw"
 PATIENCE = 30
@@ -25,6 +25,15 @@ def stripe_headers(body, now, secret=SECRET):
 
 def stripe_body(id="evt_1", type="invoice.paid", **fields):
     return json.dumps({"id": id, "type": type, **fields}).encode()
+
+
+class Batched(providers.HMAC):
+    batch = ""
+
+
+def post_batch(client, *items):
+    body = json.dumps(items).encode()
+    return client.request("/h", body, {"X-Signature": mac(body)})
 
 
 class Response(NamedTuple):
@@ -99,6 +108,9 @@ class ASGIClient(Client):
         await send({"type": "http.response.start", "status": PASSED_THROUGH, "headers": []})
         await send({"type": "http.response.body", "body": (await receive()).get("body", b"")})
 
+    def run(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result(PATIENCE)
+
     def close(self):
         super().close()
         self.loop.call_soon_threadsafe(self._closing.set)
@@ -113,7 +125,7 @@ class ASGIClient(Client):
         ]
         messages[-1].pop("more_body", None)
         try:
-            return asyncio.run_coroutine_threadsafe(call(self.app, scope, messages), self.loop).result(PATIENCE)
+            return self.run(call(self.app, scope, messages))
         finally:
             self.bytes_read = sum(map(len, filter(None, chunks))) - sum(len(m.get("body", b"")) for m in messages)
 

@@ -66,3 +66,8 @@ def test_no_secret_reaches_the_log_or_the_store(make_guard, serve, tmp_path, cap
         assert text not in shown
     assert "-body" not in shown
     assert "private-" not in repr(handler.events[0].headers)
+
+
+def test_an_event_with_no_type_or_id_is_still_named(endpoint, client, caplog):
+    client.post(b"{")
+    assert "(parse) is dead on an event at /h, attempt 1: only a resend can run it again" in caplog.messages

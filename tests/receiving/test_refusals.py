@@ -190,3 +190,10 @@ def test_a_store_that_cannot_be_written_is_named_in_the_log(make_guard, serve, s
     guard.endpoint("/h", stripe)
     assert serve(guard).deliver().said == (503, "store_unavailable")
     assert f"{tmp_path}/file/store.db" in caplog.text
+
+
+@pytest.mark.parametrize("step", ["is_greeting", "screen", "authenticate"])
+def test_a_fault_in_a_provider_is_a_refusal(guard, client, seen, caplog, step):
+    guard.endpoint("/h", type("Faulty", (providers.Stripe,), {step: lambda *args: 1 / 0})(SECRET))
+    assert client.deliver().said == (401, "malformed_signature")
+    assert (seen, "ZeroDivisionError" in caplog.text) == ([], True)

@@ -7,18 +7,9 @@ from base64 import b64encode
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from tests.receiving.clients import SECRET, mac
-from tests.receiving.scripts import script
+from tests.receiving.clients import SECRET, Batched, mac, post_batch
+from tests.receiving.scripts import Script, script
 from webhook_guard import Reply, providers
-
-
-class Batched(providers.HMAC):
-    batch = ""
-
-
-def post_batch(client, *items):
-    body = json.dumps(items).encode()
-    return client.request("/h", body, {"X-Signature": mac(body)})
 
 
 def post_mailgun(client, token="token", **event):
@@ -49,6 +40,13 @@ def test_each_item_is_deduplicated_by_itself(guard, batches, client, background)
     guard.drain()
     assert sorted((event.id, event.payload) for event in handler.events) == [(id, {"id": id}) for id in "abc"]
     assert guard.inbox.get("c").payload == {"id": "c"}
+
+
+def test_an_unhandled_item_does_not_use_up_a_key_that_a_later_one_shares(batches, client):
+    handler = batches.on("paid")(Script())
+    items = [{"id": "order", "type": type, "n": n} for n, type in enumerate(["created", "paid", "paid", "sent"])]
+    assert [post_batch(client, *items).said for _ in range(2)] == [(200, "handled"), (200, "duplicate")]
+    assert [event.payload["n"] for event in handler.events] == [1]
 
 
 def test_a_batchs_body_is_stored_once(make_guard, serve, tmp_path):

@@ -55,13 +55,10 @@ class ASGIMiddleware:
 
         exchange = _Exchange(self.app, scope, receive, root or "")
         reply = await found[0].serve(exchange, found[1], LoopRunner.current())
-        await send({"type": "http.response.start", "status": reply.status, "headers": list(reply.raw_headers)})
-        if exchange.to_drain:
-            await send({"type": "http.response.body", "body": reply.body, "more_body": True})
+        if exchange.to_drain:  # First, because Granian may hang up as soon as the reply is out.
             await exchange.drain()
-            await send({"type": "http.response.body", "body": b""})
-        else:
-            await send({"type": "http.response.body", "body": reply.body})
+        await send({"type": "http.response.start", "status": reply.status, "headers": list(reply.raw_headers)})
+        await send({"type": "http.response.body", "body": reply.body})
         if exchange.view:
             await exchange.view  # Its background tasks, and any exception that it raised after answering.
 

@@ -116,6 +116,7 @@ class _Exchange(Exchange):
         return buffer.finish(self.length)
 
     def then_drain(self, reply: bytes) -> Iterator[bytes]:
+        """The reply goes first, because a read from a stalled sender cannot be interrupted."""
         yield reply
         if self.length is None and not self._is_terminated:
             return

@@ -33,7 +33,7 @@ def key_of(endpoint: Endpoint, request: Request, position: int, event: Event) ->
 class Arrival(Edit):
     """Inserts the event with its inline jobs already leased, or applies the rules for a resend."""
 
-    __slots__ = ("_engine", "_new", "_now", "_plan", "deaths", "event", "is_new", "leases", "reply", "verdict")
+    __slots__ = ("_engine", "_new", "_now", "deaths", "event", "is_new", "leases", "plan", "reply", "verdict")
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class Arrival(Edit):
         now: float,
     ) -> None:
         self.key, self.row, self.event = key, None, event
-        self._engine, self._plan, self._now = engine, plan, now
+        self._engine, self.plan, self._now = engine, plan, now
         self._new = position, body, engine.stamp(now)
 
     def apply(self, row: Row | None) -> Row | None:
@@ -60,7 +60,7 @@ class Arrival(Edit):
             return self._resend(row)
 
         event, (position, body, at) = self.event, self._new
-        record = Record.new(event.id, event.type, position, list(map(replace, self._plan)))
+        record = Record.new(event.id, event.type, position, list(map(replace, self.plan)))
         row = new_row(self.key, "inbox", event.endpoint, record, at, body)
         if not record.jobs:
             self.verdict = "unhandled"
@@ -77,7 +77,7 @@ class Arrival(Edit):
     def _resend(self, row: Row) -> Row:
         engine, now, record = self._engine, self._now, Record.read(row)
         if not record.jobs:
-            record.jobs = list(map(replace, self._plan))
+            record.jobs = list(map(replace, self.plan))
             if not record.jobs:
                 self.verdict = "unhandled"
             elif record.type != self.event.type:

@@ -31,7 +31,7 @@ class Exchange(ABC):
     native: Mapping[str, Any]  # The ASGI scope or the WSGI environ.
     state: Mapping[str, Any] = EMPTY
     length: int | None = None
-    # How much of the body to read and throw away after the reply.
+    # How much of the body to read and throw away if the request is refused.
     to_drain = 0
 
     def check_length(self, limit: int) -> None:

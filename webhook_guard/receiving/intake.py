@@ -79,18 +79,23 @@ class Intake(Struct):
         # If the request is cancelled here, nobody holds the leases; they run out, and the worker takes over.
         await runner.wait(engine.commit(arrivals, body))
         leases: list[Lease] = []
+        repeated = None
         for arrival in arrivals:
             while arrival.verdict == "displaces":
                 await self._displace(engine, arrival, body)
             if arrival.verdict in ("queued", "in_progress"):
                 engine.wake()
-            self.reply = self.reply or arrival.reply
+            if arrival.leases:
+                self.reply = self.reply or arrival.reply
+            else:  # The answer to an earlier batch must not displace the answer to this one's new items.
+                repeated = repeated or arrival.reply
             self._weigh("queued" if self._is_final and arrival.verdict == "in_progress" else arrival.verdict)
             leases += arrival.leases
         if leases:
             await self._run_inline(engine, arrivals, leases)
         for lease in leases:
             await engine.conclude(lease, runner)
+        self.reply = self.reply or repeated
 
     async def keep_unreadable(self, engine: Engine, rejection: Rejected) -> None:
         await engine.open(self._runner)
@@ -108,9 +113,11 @@ class Intake(Struct):
         keys = [key_of(endpoint, request, position, event) for position, event in enumerate(events)]
         # A resend of a batch would run its keyless items again, so the worker alone retries it.
         self._is_final = (len(events) > 1 or provider.batch is not None) and not all(dedupes for _, dedupes in keys)
-        is_interactive, now, arrivals = provider.is_interactive(request), engine.now(), {}
+        is_interactive, now = provider.is_interactive(request), engine.now()
+        arrivals: dict[str, Arrival] = {}
         for position, (key, dedupes) in enumerate(keys):
-            if key not in arrivals:
+            # An item that no handler wants does not use up its key.
+            if key not in arrivals or not arrivals[key].plan:
                 no_retry = is_interactive or (not dedupes and not self._is_final and provider.resends)
                 jobs = self._dispatcher.plan(
                     endpoint.name, events[position].type, now, NO_RETRY if no_retry else INLINE
