@@ -2,9 +2,10 @@
 
 import base64
 import json
-import statistics
+import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -80,12 +81,16 @@ def other_routes() -> Iterator[Result]:
 
 def start_up() -> Iterator[Result]:
     probe = "import time; t = time.perf_counter(); import webhook_guard; print(time.perf_counter() - t)"
-    imports = [float(subprocess.check_output([sys.executable, "-c", probe])) for _ in range(ROUNDS)]
-    yield Result("`import webhook_guard`", "ms", statistics.median(imports) * 1000, target=100)
-    run = partial(subprocess.check_output, [Path(sys.executable).with_name("webhook-guard"), "--help"])
-    yield Result(
-        "`webhook-guard --help`", "ms", statistics.median(elapsed(run) for _ in range(ROUNDS)) * 1000, target=200
-    )
+    with tempfile.TemporaryDirectory() as cache:
+        # With compiled bytecode, as an installed package has.
+        environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        run = partial(subprocess.check_output, env=environment)
+        command = partial(run, [Path(sys.executable).with_name("webhook-guard"), "--help"])
+        times = take_turns(
+            {"import": lambda: float(run([sys.executable, "-c", probe])), "help": partial(elapsed, command)}, ROUNDS
+        )
+    yield Result("`import webhook_guard`", "ms", times["import"] * 1000, target=100)
+    yield Result("`webhook-guard --help`", "ms", times["help"] * 1000, target=200)
 
 
 def presets() -> Iterator[Result]:

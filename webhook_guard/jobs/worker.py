@@ -21,7 +21,8 @@ POLL = 0.5
 _LONGEST_BACKOFF = 5.0
 # Jobs this quick earn their queue a larger next claim, so fast work goes in batches and slow work is not hoarded.
 _QUICK = 0.05
-_MAX_AHEAD = 256
+_MAX_AHEAD = 1024
+_SECONDS_AHEAD = 0.25
 _MAX_BYTES_AHEAD = 16 * 1024 * 1024
 _LONGEST_HOARD = 2.0
 _SLUGGISH = 1.0
@@ -59,9 +60,9 @@ class Worker:
         self._running: Counter[str] = Counter()
         self._quick: Counter[str] = Counter()
         self._sluggish: set[str] = set()
-        self._ready_count = self._running_count = self._suspects = self._low_water = 0
+        self._ready_count = self._running_count = self._quick_count = self._suspects = self._low_water = 0
         self._most_ahead = _MAX_AHEAD
-        self._claimed_at = 0.0
+        self._claimed_at = self._counting_since = 0.0
         self._wants_room = False
 
     def wake(self) -> None:
@@ -147,7 +148,7 @@ class Worker:
         return self._room() > 0
 
     def _room(self) -> int:
-        ahead = min(2 * self._quick.total(), self._most_ahead)
+        ahead = min(2 * self._quick_count, self._most_ahead)
         return self._concurrency + ahead - self._running_count - self._ready_count
 
     def _limit(self, queue: str) -> int:
@@ -159,7 +160,10 @@ class Worker:
             queue: self._limit(queue) + 2 * self._quick[queue] - self._running[queue] - len(self._ready.get(queue, ()))
             for queue in {*self._running, *self._ready, *self._quick, *self._sluggish}
         }
-        room, self._quick = self._room(), Counter()
+        now = time.monotonic()
+        pace = self._quick_count / max(now - self._counting_since, 1e-3)
+        self._most_ahead = min(self._most_ahead, int(pace * _SECONDS_AHEAD) + self._concurrency)
+        room, self._quick, self._quick_count, self._counting_since = self._room(), Counter(), 0, now
         promise = self._claiming.submit(self._claimer.claim, room, rooms, self._limit(""), not self._suspects)
         try:
             return await self._runner.wait(promise)
@@ -222,9 +226,12 @@ class Worker:
             # The next handler may crash the process, and a suspect must be clear before another is taken.
             if outcome.kind != SUCCEEDED or lease is not claim[-1] or lease.is_suspect:
                 await engine.conclude(lease, runner)
+            else:
+                lease.subject = lease.body = None  # Freed now, or the garbage collector would walk every payload.
         elapsed = time.monotonic() - started
         if elapsed < _QUICK:
             self._quick[queue] += 1
+            self._quick_count += 1
         if failed and elapsed > _SLUGGISH and self._per_queue:
             self._sluggish.add(queue)
         elif self._sluggish:

@@ -9,12 +9,13 @@ from itertools import count
 from typing import Any
 
 import psycopg
+from msgspec import json
 from psycopg.conninfo import conninfo_to_dict
 
 from webhook_guard.concurrency import PerProcess
 from webhook_guard.errors import ConfigError, StoreUnavailable
 from webhook_guard.stores.clock import ServerClock
-from webhook_guard.stores.sql import ROWS, Connection, Cursor, SQLStore
+from webhook_guard.stores.sql import ROWS, UPDATE, Connection, Cursor, SQLStore
 
 _SCHEMA_LOCK = 0x7767_7363
 _BODIES_LOCK = 0x7767_626F
@@ -30,13 +31,21 @@ _DEFAULTS = {
     "client_encoding": "utf8",
 }
 # The tables swing between empty and huge faster than statistics follow, and every query here has its index.
-_SETTINGS = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off"
+_SETTINGS = "; ".join(
+    f"SET LOCAL {plan} = off"
+    for plan in ("enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "jit")
+)
 _BEGIN_READ = f"BEGIN READ ONLY; SET LOCAL statement_timeout = '30s'; {_SETTINGS}"
 # The idle timeout frees the rows of a process that is paused in mid-transaction.
 _BEGIN_WRITE = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '3s'; SET LOCAL statement_timeout = '10s'; "
     f"SET LOCAL idle_in_transaction_session_timeout = '10s'; {_SETTINGS}"
 )
+_CHANGES = f"""
+    SELECT column1, column2, column3, column4::float8, column5, column6
+    FROM ROWS FROM ({", ".join(["json_array_elements_text(?::json)"] * 6)})
+    AS given (column1, column2, column3, column4, column5, column6)"""
+_IN_LOCK_ORDER = f"{_CHANGES} JOIN {ROWS} AS locked ON key = column1 ORDER BY key FOR UPDATE OF locked"
 
 
 class _Connection(psycopg.Connection[Any]):
@@ -115,11 +124,10 @@ class PostgresStore(SQLStore):
     def writing(self) -> Any:
         return self._transaction(_BEGIN_WRITE)
 
-    def in_lock_order(self, values: str) -> str:
-        return (
-            f"SELECT given.* FROM ({values}) AS given JOIN {ROWS} AS locked ON locked.key = given.column1 "
-            "ORDER BY locked.key FOR UPDATE OF locked"
-        )
+    def update(self, db: Connection, changes: Sequence[Sequence[Any]], are_locked: bool) -> int:
+        # A list for each column: planning a VALUES of many rows costs more than the writing.
+        sql = UPDATE.format(_CHANGES if are_locked or len(changes) == 1 else _IN_LOCK_ORDER)
+        return db.execute(sql, [json.encode(column).decode() for column in zip(*changes, strict=True)]).rowcount
 
     def lock_bodies(self, db: Connection) -> None:
         db.execute(f"SELECT pg_advisory_xact_lock({_BODIES_LOCK})")

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import lru_cache
 from itertools import chain, pairwise, starmap
@@ -45,6 +45,10 @@ _SCHEMA = (
     f"""CREATE TABLE {BODIES} (
         id {{name}} PRIMARY KEY, refs INTEGER NOT NULL, meta TEXT NOT NULL, data {{blob}} NOT NULL)""",
 )
+
+UPDATE = f"""
+    UPDATE {ROWS} SET status = column3, due = column4, doc = column5, version = column6
+    FROM ({{}}) AS changes WHERE key = column1 AND version = column2"""
 
 # Steps from one queue to the next through the index, so its cost does not grow with a backlog.
 _WAITING = f"""
@@ -123,9 +127,9 @@ class SQLStore(ABC):
                     refused.update(self._not_written(db, rows))
             references = Counter(row.body for row in inserts if row.body and row.key not in refused)
             self.insert_bodies(db, [(id, refs, bodies[id].meta, bodies[id].data) for id, refs in references.items()])
-            for changes in chunks(sorted(updates)):
-                if self._update(db, changes) < len(changes):
-                    refused.update(self._not_written(db, [row for row, _ in changes]))
+            if updates and self.update(db, _changes(sorted(updates)), are_locked=False) < len(updates):
+                for some in chunks([row for row, _ in updates]):
+                    refused.update(self._not_written(db, some))
             return refused
 
     def insert_bodies(self, db: Connection, bodies: Sequence[Sequence[Any]]) -> None:
@@ -152,8 +156,8 @@ class SQLStore(ABC):
                 rows += self.select_rows(
                     db, sql, [value for queue, quota in some for value in (box, queue, now, quota)]
                 )
-            for changes in chunks([(take(row), row.version) for row in rows]):
-                self._update(db, changes)
+            if rows:
+                self.update(db, _changes((take(row), row.version) for row in rows), are_locked=True)
             return {row.key for row in rows}
 
     def waiting(self, box: str) -> dict[str, float]:
@@ -208,22 +212,16 @@ class SQLStore(ABC):
     def select_rows(self, db: Connection, sql: str, values: Sequence[Any]) -> list[Row]:
         return list(starmap(Row, db.execute(sql, values).fetchall()))
 
-    def in_lock_order(self, values: str) -> str:
-        """The source for an UPDATE: `values`, whose first column is the key, with their rows locked in order."""
-        return values
-
     def lock_bodies(self, db: Connection) -> None:
         """Exclude others who would change reference counts."""
         return None
 
-    def _update(self, db: Connection, changes: Sequence[Update]) -> int:
-        source = self.in_lock_order(f"VALUES {slots(6, len(changes))}")
-        sql = (
-            f"UPDATE {ROWS} SET status = column3, due = CAST(column4 AS DOUBLE PRECISION), doc = column5, "
-            f"version = column6 FROM ({source}) AS changes WHERE key = column1 AND version = column2"
+    def update(self, db: Connection, changes: Sequence[Sequence[Any]], are_locked: bool) -> int:
+        """Run `UPDATE` on these changes, locking their rows in the order given. Returns how many it made."""
+        return sum(
+            db.execute(UPDATE.format(f"VALUES {slots(6, len(some))}"), list(chain.from_iterable(some))).rowcount
+            for some in chunks(changes)
         )
-        values = [(row.key, old, row.status, row.due, row.doc, row.version) for row, old in changes]
-        return db.execute(sql, list(chain.from_iterable(values))).rowcount
 
     def _get(self, db: Connection, keys: Sequence[str], locking: str = "") -> list[Row]:
         return self.select_rows(db, f"SELECT {COLUMNS} FROM {ROWS} WHERE key IN {slots(len(keys))} {locking}", keys)
@@ -241,6 +239,10 @@ class SQLStore(ABC):
             for ids in chunks([id for id, count in released.items() if count == amount]):
                 db.execute(f"DELETE FROM {BODIES} WHERE refs <= ? AND id IN {slots(len(ids))}", (amount, *ids))
                 db.execute(f"UPDATE {BODIES} SET refs = refs - ? WHERE id IN {slots(len(ids))}", (amount, *ids))
+
+
+def _changes(updates: Iterable[Update]) -> list[tuple[Any, ...]]:
+    return [(row.key, old, row.status, row.due, row.doc, row.version) for row, old in updates]
 
 
 def _insert_rows(rows: Sequence[Row]) -> tuple[str, list[Any]]:
