@@ -26,6 +26,7 @@ _SECONDS_AHEAD = 0.25
 _MAX_BYTES_AHEAD = 16 * 1024 * 1024
 _LONGEST_HOARD = 2.0
 _SLUGGISH = 1.0
+_JOBS_PER_PAUSE = 16
 _is_suspect = attrgetter("is_suspect")
 
 
@@ -242,6 +243,8 @@ class Worker:
         self._tasks.discard(task)
         self._forget(claim)
         self._running_count -= 1
+        if self._ready_count % _JOBS_PER_PAUSE == _JOBS_PER_PAUSE - 1:
+            time.sleep(1e-6)  # A loop that never waits keeps the GIL, and the store's threads would work only after it.
         self._running[queue] -= 1
         if not self._running[queue]:
             del self._running[queue]
