@@ -105,6 +105,8 @@ def presets() -> Iterator[Result]:
             payload = {"data": events.invoice(size)["data"]}
             if name in ("twilio", "alipay"):
                 payload = {f"Field{n}": "café and more " * (size // 400) for n in range(20)}
+            if name == "adyen":
+                payload["amount"] = {"value": 100, "currency": "EUR"}
             body, headers, url = provider.sign(payload, type="paid", id="1", url=URL, private_key=private)
             ours = partial(provider.verify, body, headers, url=url)
             assert len(ours()) == 1

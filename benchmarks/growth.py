@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 import httpx
+import psycopg
 
 from benchmarks import events
 from benchmarks.backlog import counting_guard, fill
@@ -83,6 +84,9 @@ def large_stores() -> Iterator[Result]:
                 yield Result(f"Default settings, {count} stored", "/s", rates[old], "empty store", rates[new], 0.75)
             fill(full, 10_000, "succeeded", 200, age=8 * DAY)
             fill(full, 10_000, "dead", 200)
+            if kind == "PostgreSQL":
+                with psycopg.connect(full, autocommit=True) as connection:
+                    connection.execute("VACUUM ANALYZE")  # As autovacuum would have, had they come over a day.
             yield from _looking(kind, count, full)
 
             fill(full, settings.stored, "pending", 200)
