@@ -105,11 +105,12 @@ def test_an_endless_body_is_not_read_to_its_end(guard, client, clock, stripe, le
 
 @pytest.mark.parametrize("length", [..., None], ids=["declared", "chunked"])
 @pytest.mark.parametrize("status", [401, 403, 413])
-def test_a_refused_upload_is_drained_so_that_its_sender_hears_why(guard, client, clock, stripe, length, status):
+@pytest.mark.parametrize("size", [4096, MIB])
+def test_a_refused_upload_is_drained_so_that_its_sender_hears_why(guard, client, clock, stripe, length, status, size):
     guard.endpoint("/h", stripe, max_body_size=1000 if status == 413 else None, require_https=status == 403)
     headers = stripe_headers(b"", clock()) if status == 413 else {}
-    assert client.request("/h", [bytes(MIB)] * 4, headers, length=length).status == status
-    assert client.bytes_read == 4 * MIB
+    assert client.request("/h", [bytes(size)] * 4, headers, length=length).status == status
+    assert client.bytes_read == 4 * size
 
 
 def test_a_sender_that_waits_for_permission_is_not_read_from(endpoint, client):

@@ -13,9 +13,9 @@ from webhook_guard.replies import Reply
 # Where a forwarded request's events are kept in its scope or environ. No header can produce this key.
 VERIFIED = "webhook_guard.events"
 
-# A client that is still writing when we hang up sees a broken pipe and not our refusal. Less than the first figure
-# fits in socket buffers; more than the second past the limit is not worth reading.
-_DRAIN_FROM = 256 * 1024
+# A client that is still writing when we hang up sees a broken pipe and not our refusal. Up to the first figure goes
+# in one write, which succeeds; more than the second past the limit is not worth reading.
+_DRAIN_FROM = 8 * 1024
 DRAIN_BEYOND_LIMIT = 8 * 1024 * 1024
 DRAIN_SECONDS = 2.0
 
