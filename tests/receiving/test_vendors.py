@@ -101,7 +101,6 @@ def test_a_seal_holds_in_another_process(after_a_forgery):
     assert [entry.id for entry in guard.inbox.list()] == ["m1"]
 
 
-@pytest.mark.xfail(strict=True, reason="the provider's own memory of seals keeps the forged body")
 def test_a_forgery_does_not_shut_out_the_genuine_body(after_a_forgery):
     _, client = after_a_forgery
     assert [post_mailgun(client).status for _ in range(2)] == [500, 200]

@@ -70,8 +70,11 @@ class Entry:
 
     @cached_property
     def payload(self) -> Any:
-        """Parsed on first use, since a large body takes a while."""
-        return self._parse and self._parse()
+        """Parsed on first use, since a large body takes a while. None if it does not parse."""
+        try:
+            return self._parse and self._parse()
+        except Exception:  # Whatever a provider makes of the body, the entry can still be looked at.
+            return None
 
     @property
     def attempts(self) -> list[Attempt]:

@@ -4,8 +4,6 @@ import builtins
 import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import TypeAlias
 
@@ -77,13 +75,12 @@ class Ledger:
             raise ConfigError(f"{len(rows)} entries have this id; name one by its ref: {refs}")
         if not rows:
             return None
-        row, record = rows[0], Record.read(rows[0])
-        bodies = self._store.bodies([row.body] if row.body else [])
-        if not bodies:
-            return Entry.of(row, record)
-        [body] = bodies
-        envelope = self._opened(row, record, Body(body.id, body.meta, b""))  # The headers, with nothing to parse.
-        return replace(envelope, body=body.data, _parse=lambda: self._opened(row, record, body).payload)
+        row = rows[0]
+        entry = Entry.of(row, Record.read(row))
+        for body in self._store.bodies([row.body] if row.body else []):
+            entry.body = body.data
+            entry._parse = self._open_body(entry, body)
+        return entry
 
     def replay(
         self,
@@ -158,14 +155,9 @@ class Ledger:
     def _box(self) -> str:
         return self._get_engine().work.box
 
-    def _opened(self, row: Row, record: Record, body: Body) -> Entry:
-        entry = Entry.of(row, record)
-        with suppress(Exception):  # Whatever a provider makes of the body, the entry can still be looked at.
-            self._open_body(entry, record, body)
-        return entry
-
-    def _open_body(self, entry: Entry, record: Record, body: Body) -> None:
-        entry.payload = json.loads(body.data)
+    def _open_body(self, entry: Entry, body: Body) -> Callable[[], object]:
+        """Fill in what was stored beside the body, and return the way to parse it."""
+        return lambda: json.loads(body.data)
 
     def _query(
         self,

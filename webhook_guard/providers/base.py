@@ -83,7 +83,9 @@ class Provider(Signer):
         if self.is_greeting(request) and (greeting := self.greet(request, keys)):
             return greeting
         self.screen(request)
-        return self.open(request, keys)
+        received = self.open(request, keys)
+        self.check_seal(request)
+        return received
 
     def is_greeting(self, request: Request) -> bool:
         """Whether this may be an unsigned handshake. The body has not been read."""
@@ -117,8 +119,6 @@ class Provider(Signer):
             # Only JSON's messages are known to quote nothing from the body.
             detail = str(error) if isinstance(error, json.JSONDecodeError) else type(error).__name__
             raise Rejected("malformed_payload", f"the body is authentic but does not parse: {detail}") from error
-        if seal := self.seal(request):
-            self._seals.check(seal, request.fingerprint())
         return reply or self.events(request, payloads, key_index)
 
     def events(self, request: Request, payloads: Iterable[Any], key_index: int) -> list[Event]:
@@ -179,6 +179,11 @@ class Provider(Signer):
     def seal(self, request: Request) -> str | None:
         """Where the signature does not bind the body: its signed nonce, which is then good for one body only."""
         return None
+
+    def check_seal(self, request: Request) -> None:
+        """For want of a store, against this process's memory."""
+        if seal := self.seal(request):
+            self._seals.check(seal, request.fingerprint())
 
     def blank_event(self, request: Request, payload: Any, key_index: int) -> Event:
         headers = Headers(request.headers, self._hidden_headers)

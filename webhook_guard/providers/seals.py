@@ -1,6 +1,6 @@
 """Binding a signature that does not cover the body to the first body that came with it.
 
-This memory serves `verify()` and guards without a store. A guard with a store also records each seal there.
+This memory serves `verify()` and guards without a store. A guard with a store records each seal there instead.
 """
 
 from collections import OrderedDict

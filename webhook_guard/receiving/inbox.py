@@ -8,7 +8,6 @@ from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.entries import Entry
 from webhook_guard.jobs.ledger import Ledger, Progress, Retention
 from webhook_guard.jobs.outcomes import SUCCEEDED
-from webhook_guard.jobs.states import Record
 from webhook_guard.providers.payloads import read_any
 from webhook_guard.receiving.dispatch import Dispatcher
 from webhook_guard.receiving.envelopes import payloads, unwrap
@@ -34,11 +33,10 @@ class Inbox(Ledger):
             self._store.prune(seals, keep_keys=False)
         return super().prune(progress=progress)
 
-    def _open_body(self, entry: Entry, record: Record, body: Body) -> None:
+    def _open_body(self, entry: Entry, body: Body) -> Callable[[], object]:
         request, _ = unwrap(body, entry.endpoint, 0)
         entry.headers, entry.params = Headers(request.headers), request.params
         endpoint = self._endpoints.get(entry.endpoint)
         if endpoint is None:  # Opened by its URL alone, the store does not know how the vendor batches.
-            entry.payload = read_any(request)
-        elif record.position < len(items := payloads(endpoint.provider, request)):
-            entry.payload = items[record.position]
+            return lambda: read_any(request)
+        return lambda: payloads(endpoint.provider, request)[entry.position]
