@@ -4,11 +4,13 @@ import asyncio
 import json
 from base64 import b64encode
 from contextlib import asynccontextmanager, closing
+from inspect import signature
 
 import pytest
 from fastapi import BackgroundTasks, FastAPI, Response, WebSocket
 from fastapi.responses import StreamingResponse
 from mangum import Mangum
+from starlette.applications import Starlette
 from starlette.testclient import TestClient
 
 from tests.receiving.clients import PATIENCE, call, http_scope, stripe_body, stripe_headers
@@ -191,6 +193,7 @@ def test_a_refusal_waits_only_so_long_for_the_rest_of_an_upload(endpoint, client
     assert client.run(call(client.app, scope, [])).said == (401, "missing_signature")
 
 
+@pytest.mark.skipif("max_body_size" not in signature(Starlette).parameters, reason="this Starlette has no body limit")
 def test_the_frameworks_own_limit_and_middleware_still_apply(guard, endpoint, connect, seen):
     app = guarded(guard, max_body_size=len(BODY))
 

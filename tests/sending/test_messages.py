@@ -128,7 +128,7 @@ def test_everyday_values_have_a_json_form(sender, subscriber):
     class Line:
         price: Decimal
 
-    model, colour = pydantic.create_model("Model", day=date), enum.Enum("Colour", {"RED": "red"})
+    model, colour = pydantic.create_model("Model", day=(date, ...)), enum.Enum("Colour", {"RED": "red"})
     sender.subscribe(subscriber.url)
     moment = datetime(2030, 1, 2, tzinfo=UTC)
     sender.send("a", [moment, UUID(int=0), Line(Decimal("1.10")), model(day="2030-01-02"), colour.RED, "\ud83d\0"])

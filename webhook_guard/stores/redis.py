@@ -178,7 +178,9 @@ class RedisStore:
 def _client_for(url: str) -> Any:
     # One immediate retry replaces a connection that died while idle.
     retry = Retry(NoBackoff(), 1, supported_errors=(redis.ConnectionError,))
-    client: Any = redis.Redis.from_url(url, socket_timeout=4, socket_connect_timeout=2, retry=retry)
+    client: Any = redis.Redis.from_url(
+        url, socket_timeout=4, socket_connect_timeout=2, retry=retry, retry_on_error=[redis.ConnectionError]
+    )
     pool = client.connection_pool
     pool.connection_kwargs["decode_responses"] = False  # The URL may be shared with an app that wants text.
     pool.connection_class(**pool.connection_kwargs)  # This checks the options, and opens no socket.
