@@ -1,5 +1,6 @@
 import ipaddress
 import os
+import signal
 import socket
 from contextlib import contextmanager
 
@@ -13,6 +14,9 @@ settings.register_profile(
 )
 settings.register_profile("fuzz", settings.get_profile("quick"), derandomize=False, max_examples=20_000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+# A shell's background job ignores Ctrl-C, and the programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True, scope="session")
