@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context, copy_context
@@ -15,6 +16,11 @@ _IDLE_SECONDS = 30
 
 def start_thread(target: Callable[[], object], name: str) -> None:
     threading.Thread(target=target, name=f"webhook-guard-{name}", daemon=True).start()
+
+
+def give_way() -> None:
+    """Let a waiting thread run. A loop that never waits keeps the GIL, and the store's threads need it often."""
+    time.sleep(1e-6)
 
 
 class PerProcess(Generic[T]):

@@ -84,6 +84,10 @@ class Engine:
     def is_open(self) -> bool:
         return self._process().is_open
 
+    @property
+    def is_committing(self) -> bool:
+        return self._process().commits.busy
+
     async def open(self, runner: Runner) -> None:
         """Reach the store once, so that `now` follows its clock. Callers share one try."""
         process = self._process()

@@ -9,7 +9,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from webhook_guard.concurrency import LoopRunner, Promise, ThreadPool
+from webhook_guard.concurrency import LoopRunner, Promise, ThreadPool, give_way
 from webhook_guard.errors import StoreUnavailable
 from webhook_guard.jobs.claims import Claimer, Haul
 from webhook_guard.jobs.engine import Engine, lease_lost
@@ -244,7 +244,7 @@ class Worker:
         self._forget(claim)
         self._running_count -= 1
         if self._ready_count % _JOBS_PER_PAUSE == _JOBS_PER_PAUSE - 1:
-            time.sleep(1e-6)  # A loop that never waits keeps the GIL, and the store's threads would work only after it.
+            give_way()
         self._running[queue] -= 1
         if not self._running[queue]:
             del self._running[queue]

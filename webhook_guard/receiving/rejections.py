@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from threading import Lock
 
-from webhook_guard.concurrency import BLOCKING, PerProcess, drive, start_thread
+from webhook_guard.concurrency import BLOCKING, PerProcess, drive, give_way, start_thread
 from webhook_guard.errors import STATUSES, Rejected, StoreUnavailable
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.entries import utc
@@ -50,14 +50,15 @@ class Rejections:
         self._unwritten = PerProcess(_Unwritten)
 
     def note(self, endpoint: str, rejected: Rejected) -> None:
-        unwritten, kind = self._unwritten(), (endpoint, rejected.reason)
+        engine, unwritten, kind = self._engine(), self._unwritten(), (endpoint, rejected.reason)
+        if engine.is_committing:  # Or a flood of forgeries would hold up the genuine events.
+            give_way()
         with unwritten.lock:
             if len(unwritten.items) >= _ITEMISED and kind in unwritten.latest:
                 unwritten.latest[kind].count += 1
                 return
             if not unwritten.items:
                 start_thread(self._write_soon, "rejections")
-            engine = self._engine()
             unwritten.latest[kind] = Rejection(*kind, rejected.status, rejected.detail, utc(engine.stamp(engine.now())))
             unwritten.items.append(unwritten.latest[kind])
 
