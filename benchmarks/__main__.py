@@ -10,7 +10,8 @@ GROUPS = {
     for group in (
         *(calls.verify, calls.other_routes, receiving.no_store, receiving.default_settings, receiving.acknowledgement),
         *(draining.drain, sending.delivery, receiving.sizes, receiving.forgeries),
-        *(growth.batches, growth.memory, growth.large_stores, calls.start_up, calls.presets),
+        *(growth.batches, growth.memory, growth.ceilings, growth.large_stores),
+        *(calls.kit, calls.start_up, calls.presets),
     )
 }
 

@@ -86,6 +86,25 @@ def ours(store=None, wsgi=False, handler="async", background=False, worker=False
     return app
 
 
+def unchecked():
+    """The most that middleware could do: it reads the body and answers, and neither verifies nor parses."""
+
+    def middleware(app):
+        async def answer(scope, receive, send):
+            if scope.get("path") != "/hook":
+                return await app(scope, receive, send)
+            await receive()
+            handled.append(None)
+            await send({"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"2")]})
+            await send({"type": "http.response.body", "body": b"{}"})
+
+        return answer
+
+    app = new_fastapi()
+    app.add_middleware(middleware)
+    return app
+
+
 def with_sdk():
     from stripe import Webhook
 

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import stripe
 from benchmarks import events
 from benchmarks.results import Result, elapsed, microseconds, take_turns
 from webhook_guard import ASGIMiddleware, WebhookGuard, WSGIMiddleware, providers
+from webhook_guard.testing import WebhookKit
 
 ROUNDS = 9
 URL = "https://shop.test/hook"
@@ -77,6 +79,24 @@ def other_routes() -> Iterator[Result]:
         times = take_turns({"bare": microseconds(bare), "guarded": microseconds(guarded)}, ROUNDS)
         yield Result(f"Added to another route, {name}, 50 endpoints", "µs", times["guarded"] - times["bare"], target=2)
     guard.close()
+
+
+def kit() -> Iterator[Result]:
+    logging.getLogger("webhook_guard").setLevel(logging.ERROR)
+    guard, payload = WebhookGuard("memory://"), {"data": events.invoice(1024)["data"]}
+    endpoint = guard.endpoint("/hook", providers.Stripe(events.SECRET))
+    endpoint.on("*", name="handle")(lambda event: None)
+
+    def deliver(kit: WebhookKit) -> None:
+        assert kit.deliver(endpoint, "invoice.paid", payload).status == 200
+
+    calls = {
+        "a new kit and its first delivery": lambda: deliver(WebhookKit(guard)),
+        "each further delivery": partial(deliver, WebhookKit(guard)),
+        "`stress()`": partial(WebhookKit(guard).stress, endpoint, "invoice.paid", payload),
+    }
+    for work, time in take_turns({work: microseconds(call) for work, call in calls.items()}, ROUNDS).items():
+        yield Result(f"Test kit: {work}", "ms", time / 1000)
 
 
 def start_up() -> Iterator[Result]:

@@ -1,9 +1,10 @@
-"""Memory, batches, and stores that hold a million events."""
+"""What happens as things grow: memory, batches, the rate of writes, and a million stored events."""
 
 import asyncio
 import http.client
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
@@ -11,10 +12,11 @@ import httpx
 import psycopg
 
 from benchmarks import events
-from benchmarks.backlog import counting_guard, fill
+from benchmarks.backlog import commits, counting_guard, fill
 from benchmarks.load import App
 from benchmarks.results import Result, elapsed, settings, stores, take_turns
 from webhook_guard import ASGIMiddleware, WebhookGuard, WSGIMiddleware, providers
+from webhook_guard.stores import open_store
 
 LIMIT = 32  # MB, as apps.py sets it.
 DAY = 86_400
@@ -70,6 +72,27 @@ def batches() -> Iterator[Result]:
             times = take_turns({n: partial(milliseconds, n, mode == "background") for n in (1000, 10_000)}, 5)
             yield Result(f"A batch of 10,000 items, {mode}", "ms", times[10_000])
             yield Result("… against one of 1,000", "x", times[10_000] / times[1000], target=12)
+
+
+def ceilings() -> Iterator[Result]:
+    """An inline event's two writes, with no server and no handler."""
+
+    def rate(fresh, count: int = 30_000) -> float:
+        def record_and_settle(commit) -> None:
+            rows, bodies = commit
+            assert not store.write(rows, (), bodies)
+            assert not store.write((), [(row.changed("succeeded", None, row.doc), row.version) for row in rows], {})
+
+        store, work = open_store(fresh()), list(commits(count, 100, "pending", 1024, 0))
+        store.open()
+        with ThreadPoolExecutor(2) as pool:
+            seconds = elapsed(lambda: list(pool.map(record_and_settle, work)))
+        store.close()
+        return count / seconds
+
+    for kind in ("SQLite", "PostgreSQL", "Redis"):
+        with stores(kind) as fresh:
+            yield Result(f"The store alone, {kind}", "/s", take_turns({kind: partial(rate, fresh)})[kind])
 
 
 def large_stores() -> Iterator[Result]:

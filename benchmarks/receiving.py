@@ -24,16 +24,17 @@ def race(ours: dict[str, App], peers: dict[str, App], targets: dict | None = Non
 
 def no_store() -> Iterator[Result]:
     plain, threaded, view = "ASGI, no store", "ASGI, no store, `def` handler", "ASGI, no store, `forward=True`"
-    standard = "Starlette + standardwebhooks"
+    standard, floor = "Starlette + standardwebhooks", "middleware that does nothing"
     yield from race(
         {plain: App("ours"), threaded: App("ours", handler="def"), view: App("ours", handler="view")},
         {
             SDK: App("fastapi_peer", verify="with_sdk"),
             LEAN: App("fastapi_peer", verify="lean"),
             standard: App("starlette_peer", sign=events.standard),
+            floor: App("unchecked"),
         },
-        {(plain, SDK): 4.5, (plain, LEAN): 2, (plain, standard): 1.4, (threaded, SDK): 3.5}
-        | {(threaded, LEAN): None, (view, SDK): None, (view, LEAN): None},
+        {(plain, SDK): 4.5, (plain, LEAN): 2, (plain, standard): 1.4, (plain, floor): None}
+        | {(threaded, SDK): 3.5, (threaded, LEAN): None, (view, SDK): None, (view, LEAN): None},
     )
     work, peer = "WSGI, no store", "Flask + SDK"
     yield from race(
