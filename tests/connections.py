@@ -88,7 +88,7 @@ def transaction(url, kind, autocommit=False):
 
 def _sqlite3(url, front, autocommit):
     level = None if autocommit or front else ""
-    with closing(sqlite3.connect(url.removeprefix("sqlite:///"), 30, isolation_level=level)) as db, db:
+    with closing(sqlite3.connect(url.removeprefix("sqlite:///"), timeout=30, isolation_level=level)) as db, db:
         db.row_factory = lambda cursor, row: {"row": row}
         if front and not autocommit:
             db.execute("BEGIN")

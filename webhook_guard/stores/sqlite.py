@@ -156,7 +156,7 @@ class SQLiteStore(SQLStore):
                 self._prepare_files(self.path, slot)
             slot.db = db = sqlite3.connect(
                 self.path or ":memory:",
-                _LOCK_WAIT,
+                timeout=_LOCK_WAIT,
                 isolation_level=None,
                 check_same_thread=False,
                 cached_statements=400,
