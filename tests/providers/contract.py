@@ -8,11 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.damage import damaged
 from webhook_guard import ConfigError, Rejected, providers
 
 NOW = 1_800_000_000
 URL = "https://shop.test/hooks?a=1"
-QUICK = settings(max_examples=25, derandomize=True, deadline=None, database=None)
+# Fewer than the profile's, because each runs for every provider.
+QUICK = settings(max_examples=max(25, settings().max_examples // 20))
 
 BAD_HEADER_VALUES = [
     "",
@@ -283,6 +285,22 @@ class ProviderContract:
                 assert self.verify(provider, forged, method=method) == []
             except Rejected as rejection:
                 assert rejection.status in (401, 405, 413)
+
+        check()
+
+    def test_a_damaged_header_is_refused_or_changes_nothing(self):
+        provider, signed = self.genuine()
+        [genuine], headers = self.verify(provider, signed), self.signed_headers(signed)
+
+        @QUICK
+        @given(st.fixed_dictionaries({}, optional={name: damaged(value) for name, value in headers.items()}))
+        def check(changes):
+            try:
+                [event] = self.verify(provider, signed._replace(headers=signed.headers | changes))
+            except Rejected as rejection:
+                assert rejection.status == 401
+            else:
+                assert (event.id, event.type, event.payload) == (genuine.id, genuine.type, genuine.payload)
 
         check()
 

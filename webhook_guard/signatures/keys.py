@@ -51,13 +51,16 @@ def load_public_key(material: Any) -> Any:
         if "PRIVATE KEY" in text or text.startswith("whsk_"):
             raise ConfigError(_PRIVATE)
         return _from_jwk(json.loads(text)) if text.startswith("{") else _public_from_bytes(_unwrap(text))
-    except (ValueError, KeyError, TypeError):
+    except ConfigError:
+        raise
+    except Exception:  # Damaged DER raises several kinds of error, with no common base.
         raise ConfigError(
             "not a public key: expected PEM, a certificate, base64 DER, raw hex or base64, or JWK"
         ) from None
 
 
 def load_private_key(material: Any) -> Any:
+    from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
     from cryptography.hazmat.primitives.serialization import load_der_private_key
 
@@ -68,7 +71,7 @@ def load_private_key(material: Any) -> Any:
         if len(raw) in (32, 64):  # Svix follows the seed with the public key.
             return Ed25519PrivateKey.from_private_bytes(raw[:32])
         return load_der_private_key(raw, None)
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, UnsupportedAlgorithm):
         raise ConfigError("not a private key: expected unencrypted PEM, base64 DER or a raw Ed25519 seed") from None
 
 
