@@ -3,8 +3,10 @@
 import gzip
 import hmac
 import json
+import tracemalloc
 from base64 import urlsafe_b64encode
 from datetime import datetime
+from urllib.parse import parse_qs
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
@@ -98,3 +100,29 @@ def test_an_authentic_body_is_read_or_is_malformed(content_type, original, data)
         assert [event.body for event in providers.HMAC("secret").verify(body, headers)] == [body]
     except Rejected as rejection:
         assert rejection.reason == "malformed_payload"
+
+
+@given(padding=st.just(0) | st.integers(8170, 8195), form=damaged("%C3%A9%41%41+%2B&a=1&a&=%&b==%4"))
+def test_a_form_reads_as_the_standard_library_reads_it(padding, form):
+    body = f"x={'p' * padding}{form}".encode("utf-8", "replace")
+    headers = {"X-Signature": mac(body), "Content-Type": "application/x-www-form-urlencoded"}
+    try:
+        fields = parse_qs(body.decode(), keep_blank_values=True, errors="strict")
+    except UnicodeDecodeError:
+        with pytest.raises(Rejected, match="does not parse"):
+            providers.HMAC("secret").verify(body, headers)
+    else:
+        [event] = providers.HMAC("secret").verify(body, headers)
+        assert event.payload == {name: values if values[1:] else values[0] for name, values in fields.items()}
+
+
+@pytest.mark.parametrize("escape", [b"%41", b"%"])
+def test_a_forged_form_of_escapes_takes_little_memory(escape):
+    body = b"a=" + escape * (600_000 // len(escape))
+    tracemalloc.start()
+    try:
+        with pytest.raises(Rejected):
+            providers.Mailgun("secret").verify(body, {"Content-Type": "application/x-www-form-urlencoded"})
+        assert tracemalloc.get_traced_memory()[1] < 8 * len(body)
+    finally:
+        tracemalloc.stop()

@@ -5,7 +5,7 @@ import re
 from hashlib import sha256
 from io import BytesIO
 from typing import Any
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import unquote_to_bytes, urlencode
 
 from webhook_guard.providers.request import Request
 
@@ -13,6 +13,7 @@ FORM = "application/x-www-form-urlencoded"
 MAX_FORM_FIELDS = 10_000
 _OPENS_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
 _OPENS_FORM = re.compile(rb"[\w%.+-]{1,100}=")
+_WHOLE_ESCAPES = re.compile(rb".{1,8192}[^%]{0,2}", re.DOTALL)
 
 
 def read_json(request: Request) -> Any:
@@ -63,13 +64,17 @@ def opens_json(content: bytes) -> bool:
 
 
 def form_fields(content: bytes, charset: str = "utf-8") -> list[tuple[str, str]]:
-    return parse_qsl(
-        content.decode(charset),
-        keep_blank_values=True,
-        encoding=charset,
-        errors="strict",
-        max_num_fields=MAX_FORM_FIELDS,
-    )
+    """Some forms are read before they are verified, and `parse_qsl` can take 80 times a body's size in memory."""
+
+    def unescaped(text: bytes) -> str:
+        if b"%" in text:
+            text = b"".join(map(unquote_to_bytes, _WHOLE_ESCAPES.findall(text)))
+        return text.decode(charset)
+
+    if content.count(b"&") >= MAX_FORM_FIELDS:
+        raise ValueError(f"the form has more than {MAX_FORM_FIELDS} fields")
+    fields = (field.partition(b"=") for field in content.replace(b"+", b" ").split(b"&") if field)
+    return [(unescaped(name), unescaped(value)) for name, _, value in fields]
 
 
 def as_form(fields: list[tuple[str, Any]]) -> dict[str, Any]:
