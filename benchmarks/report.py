@@ -19,7 +19,7 @@ def write(groups: dict[str, list[Result]]) -> None:
     results = [result for name, group in groups.items() if name != "presets" for result in group]
     page = (DOCS / "performance.md").read_text()
     for marker, table in (("results", [*_HEADING, *map(line, results)]), ("presets", _preset_table(presets))):
-        page = re.sub(f"(?s)(?<=<!-- {marker} -->\n).*?(?=<!-- end -->)", "\n".join(table) + "\n", page)
+        page = re.sub(f"(?s)(?<=<!-- {marker} -->\n).*?(?=<!-- end -->)", "\n".join(table) + "\n", page, count=1)
     (DOCS / "performance.md").write_text(page)
     charted = [result for result in results if result.unit == "/s" and result.ratio and (result.target or 0) > 1]
     (DOCS / "performance.svg").write_text(_chart(charted))
