@@ -153,7 +153,7 @@ def test_now_may_be_a_datetime():
         (b"<a/>", {"Content-Type": "text/xml"}, None),
         (b"[INFO] started", {"Content-Type": "text/plain"}, None),
         (b"", {"Content-Type": "application/json"}, None),
-        (gzip.compress(b'{"a":1}'), {"Content-Encoding": "gzip"}, {"a": 1}),
+        (gzip.compress(b'{"a":1}', mtime=0), {"Content-Encoding": "gzip"}, {"a": 1}),
         (b'{"a":1}', {"Content-Encoding": "gzip"}, {"a": 1}),
     ],
 )

@@ -99,7 +99,7 @@ class TestTwilio(ProviderContract):
         signed = self.cls(SECRET).sign([{}, {}], type="sent", id="EZ", url=URL)
         assert send(*signed).labels == [("sent", "EZ"), ("sent", "EZ-1")]
 
-    @pytest.mark.parametrize("body", [b'{"a":1}', gzip.compress(b"{}"), b"text", b"\x1f\x8bdamaged"])
+    @pytest.mark.parametrize("body", [b'{"a":1}', gzip.compress(b"{}", mtime=0), b"text", b"\x1f\x8bdamaged"])
     def test_a_signature_of_the_url_alone_covers_no_body(self, body):
         with pytest.raises(Rejected) as caught:
             send(body, {**signature(URL), "Content-Type": "application/json", "Content-Encoding": "gzip"})
