@@ -45,7 +45,7 @@ class Result:
     def is_met(self) -> bool | None:
         if self.target is None:
             return None
-        return self.ours <= self.target if self.ratio is None else round(self.ratio, 2) >= self.target
+        return self.ours <= self.target if self.ratio is None else self.ratio >= self.target
 
     def cells(self) -> list[str]:
         peer = "" if self.peer is None else f"{self.peer_name}: {self.amount(self.peer)}"
