@@ -1,7 +1,6 @@
 """Our own parsers of keys, times and bodies: each reads an input or refuses it, and raises nothing else."""
 
 import gzip
-import hmac
 import json
 import tracemalloc
 from base64 import urlsafe_b64encode
@@ -15,6 +14,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.damage import damaged
+from tests.providers.vendor import SECRET, hex_mac
 from webhook_guard import ConfigError, Rejected, providers
 
 NOW = 1_800_000_000
@@ -38,10 +38,6 @@ UNKNOWN_ALGORITHM = spellings(CURVE)[-2].replace(b"\x06\x07*", b"\x06\x07 ")
 KINDS = st.sampled_from(
     [providers.Ed25519, providers.ECDSA, providers.RSA, providers.StandardWebhooks, providers.Adyen]
 )
-
-
-def mac(message):
-    return hmac.new(b"secret", message, "sha256").hexdigest()
 
 
 @given(cls=KINDS, key=KEYS.flatmap(damaged))
@@ -68,9 +64,9 @@ TIMES = [str(NOW), f"{NOW}.25", "2027-01-15T08:00:00Z", "2027-01-15T09:00:00.5+0
 
 @given(time=st.sampled_from(TIMES).flatmap(damaged))
 def test_a_signed_time_is_accepted_only_if_it_reads_as_now(time):
-    provider, body = providers.HMAC("secret", timestamp_field="time"), json.dumps({"time": time}).encode()
+    provider, body = providers.HMAC(SECRET, timestamp_field="time"), json.dumps({"time": time}).encode()
     try:
-        provider.verify(body, {"X-Signature": mac(body)}, now=NOW)
+        provider.verify(body, {"X-Signature": hex_mac(body)}, now=NOW)
     except Rejected as rejection:
         assert rejection.status == 401
     else:
@@ -95,9 +91,9 @@ PARTS += b'--b\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\
 @given(data=st.data())
 def test_an_authentic_body_is_read_or_is_malformed(content_type, original, data):
     body, declared = data.draw(damaged(original)), data.draw(st.just(content_type) | damaged(content_type))
-    headers = {"X-Signature": mac(body), "Content-Type": declared, "Content-Encoding": "gzip"}
+    headers = {"X-Signature": hex_mac(body), "Content-Type": declared, "Content-Encoding": "gzip"}
     try:
-        assert [event.body for event in providers.HMAC("secret").verify(body, headers)] == [body]
+        assert [event.body for event in providers.HMAC(SECRET).verify(body, headers)] == [body]
     except Rejected as rejection:
         assert rejection.reason == "malformed_payload"
 
@@ -105,14 +101,14 @@ def test_an_authentic_body_is_read_or_is_malformed(content_type, original, data)
 @given(padding=st.just(0) | st.integers(8170, 8195), form=damaged("%C3%A9%41%41+%2B&a=1&a&=%&b==%4"))
 def test_a_form_reads_as_the_standard_library_reads_it(padding, form):
     body = f"x={'p' * padding}{form}".encode("utf-8", "replace")
-    headers = {"X-Signature": mac(body), "Content-Type": "application/x-www-form-urlencoded"}
+    headers = {"X-Signature": hex_mac(body), "Content-Type": "application/x-www-form-urlencoded"}
     try:
         fields = parse_qs(body.decode(), keep_blank_values=True, errors="strict")
     except UnicodeDecodeError:
         with pytest.raises(Rejected, match="does not parse"):
-            providers.HMAC("secret").verify(body, headers)
+            providers.HMAC(SECRET).verify(body, headers)
     else:
-        [event] = providers.HMAC("secret").verify(body, headers)
+        [event] = providers.HMAC(SECRET).verify(body, headers)
         assert event.payload == {name: values if values[1:] else values[0] for name, values in fields.items()}
 
 
@@ -122,7 +118,7 @@ def test_a_forged_form_of_escapes_takes_little_memory(escape):
     tracemalloc.start()
     try:
         with pytest.raises(Rejected):
-            providers.Mailgun("secret").verify(body, {"Content-Type": "application/x-www-form-urlencoded"})
+            providers.Mailgun(SECRET).verify(body, {"Content-Type": "application/x-www-form-urlencoded"})
         assert tracemalloc.get_traced_memory()[1] < 8 * len(body)
     finally:
         tracemalloc.stop()

@@ -13,6 +13,7 @@ FORM = "application/x-www-form-urlencoded"
 MAX_FORM_FIELDS = 10_000
 _OPENS_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
 _OPENS_FORM = re.compile(rb"[\w%.+-]{1,100}=")
+# A piece of about 8 KiB that does not end inside a %XX.
 _WHOLE_ESCAPES = re.compile(rb".{1,8192}[^%]{0,2}", re.DOTALL)
 
 
