@@ -24,7 +24,7 @@ LAYERS = [
     {"hooks"},
     {"stores", "events", "signatures"},
     {"receipts"},
-    {"concurrency", "transactions", "replies", "privileges"},
+    {"concurrency", "transactions", "replies", "privileges", "jsondata"},
     {"errors", "log", "documents"},
 ]
 DEPTHS = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}

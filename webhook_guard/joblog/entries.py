@@ -52,6 +52,8 @@ class Attempt:
     outcome: running, succeeded, discarded, failed, fatal, deferred, lost, interrupted or released.
     duration: in seconds, or None if the attempt did not reach its end.
     status, response: for a delivery, the subscriber's HTTP status and the start of its response.
+    request_headers: what a delivery was sent with. Signatures and the subscription's own headers show by name only.
+    response_headers: those of a response that was a failure.
     """
 
     handler: str
@@ -63,6 +65,8 @@ class Attempt:
     traceback: str | None = None
     status: int | None = None
     response: str | None = None
+    request_headers: Mapping[str, str] = field(default_factory=dict, hash=False)
+    response_headers: Mapping[str, str] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +96,7 @@ class JobEntry:
             Attempt(
                 *(job.name, each.number, utc(each.started), each.ending.value, each.duration),
                 *(each.error, each.traceback, each.status, each.response),
+                *(each.request_headers or {}, each.response_headers or {}),
             )
             for each in job.log
         ]

@@ -40,6 +40,8 @@ class Outcome(Struct, frozen=True):
     status: int | None = None  # A subscriber's HTTP status, and the start of its response.
     response: str | None = None
     holds: bool = False  # Whether the job is now to be held, since its subscription is disabled.
+    request_headers: dict[str, str] | None = None  # As the log is to show them.
+    response_headers: dict[str, str] | None = None
 
     def describe(self) -> tuple[str | None, str | None]:
         """Return the error in a line, and its traceback."""

@@ -9,8 +9,9 @@ lease ends, when a held one expires, and when a death that may not have been rep
 """
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
+from typing import Any
 
 from msgspec import Struct
 
@@ -76,6 +77,17 @@ class Try(Struct, array_like=True, omit_defaults=True, gc=False):
     traceback: str | None = None
     status: int | None = None
     response: str | None = None
+    request_headers: dict[str, str] | None = None
+    response_headers: dict[str, str] | None = None
+
+    @property
+    def texts(self) -> tuple[Any, ...]:
+        """Everything in it that may quote its event."""
+        return self.error, self.traceback, self.response, self.request_headers, self.response_headers
+
+    @texts.setter
+    def texts(self, texts: Iterable[Any]) -> None:
+        self.error, self.traceback, self.response, self.request_headers, self.response_headers = texts
 
 
 class Job(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -123,7 +135,7 @@ class Job(Struct, array_like=True, omit_defaults=True, gc=False):
     @property
     def texts(self) -> list[object]:
         """Everything in the job that may quote its event."""
-        said = [text for entry in self.log for text in (entry.error, entry.traceback, entry.response) if text]
+        said = [text for entry in self.log for text in entry.texts if text]
         return [*said, *self.reply[1:]] if self.reply else [*said]
 
     @property
@@ -286,14 +298,14 @@ class Job(Struct, array_like=True, omit_defaults=True, gc=False):
         if self.reply and is_unwanted(self.reply[1:]):
             self.reply = None
         for entry in self.log:
-            entry.error, entry.traceback, entry.response = (
-                None if is_unwanted(text) else text for text in (entry.error, entry.traceback, entry.response)
-            )
+            entry.texts = [None if is_unwanted(text) else text for text in entry.texts]
 
     def _log(self, outcome: Outcome, duration: float | None) -> None:
         last = self.log[-1]
         last.ending, last.duration, last.status = outcome.ending, duration, outcome.status
-        last.response = outcome.response
+        if outcome.request_headers or outcome.status:
+            last.response, last.request_headers = outcome.response, outcome.request_headers
+            last.response_headers = outcome.response_headers
         last.error, last.traceback = outcome.describe() if outcome.error else (None, None)
 
     def _note(self, ending: Ending, reason: str, now: float) -> None:

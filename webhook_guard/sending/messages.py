@@ -1,15 +1,11 @@
 """An outgoing message: its body, and one delivery for each subscription that wants it."""
 
 import dataclasses
-import json
 import os
 import re
 from collections.abc import Callable, Sequence
-from datetime import date, datetime, time
-from decimal import Decimal
-from enum import Enum
+from datetime import datetime
 from typing import Any, TypeAlias
-from uuid import UUID
 
 from webhook_guard.errors import ConfigError
 from webhook_guard.events import matches
@@ -17,6 +13,7 @@ from webhook_guard.joblog.entries import utc
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.records import OUTBOX, Record, tenant_column
 from webhook_guard.jobs.states import Job, Mode, Review
+from webhook_guard.jsondata import to_json
 from webhook_guard.sending import subscriptions
 from webhook_guard.stores import Body, Row
 from webhook_guard.stores.keys import make_key
@@ -68,14 +65,6 @@ def compose(type: str, data: Any, tenant: str | None, id: str | None, now: float
     return Message(*facts, body)
 
 
-def to_json(data: Any) -> str:
-    """Write data as JSON, or raise `ConfigError`."""
-    try:
-        return _encode(data)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise ConfigError(f"the payload cannot be sent as JSON: {error}") from error
-
-
 def delivery_keys(message: Message, theirs: Sequence[Row]) -> list[str]:
     """Return the key that a message's delivery to each of these subscriptions has."""
     return [make_key(message.id, (OUTBOX, row.key)) for row in theirs]
@@ -99,22 +88,3 @@ def fan_out(engine: Engine, message: Message, body: Body, theirs: Sequence[Row])
             record.jobs.append(job)
             rows.append(record.to_row(now))
     return rows
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, UUID | Decimal):
-        return str(value)
-    if isinstance(value, Enum):
-        return value.value
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", by_alias=True)
-    if hasattr(value, "__pydantic_serializer__"):  # A pydantic dataclass, whose fields may have aliases too.
-        return value.__pydantic_serializer__.to_python(value, mode="json", by_alias=True)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    raise TypeError(f"{type(value).__name__} has no JSON form")
-
-
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_plain).encode

@@ -187,7 +187,8 @@ class BaseSender:
         if outcome.error is None and stored.failing_since is not None:
             await runner.block(self._directory.amend, row.key, partial(_passed_test, stored.target))
         answer = (outcome.describe()[0], None, outcome.status, outcome.response)
-        return Attempt(DELIVER, 1, at, outcome.ending.value, time.perf_counter() - started, *answer)
+        headers = (outcome.request_headers or {}, outcome.response_headers or {})
+        return Attempt(DELIVER, 1, at, outcome.ending.value, time.perf_counter() - started, *answer, *headers)
 
     def _change(
         self, scheme: str, url: Any, types: Any, headers: Any, rate: Any, ordered: Any, description: Any

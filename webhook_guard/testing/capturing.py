@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from webhook_guard.errors import ConfigError
-from webhook_guard.sending.messages import Message, to_json
+from webhook_guard.jsondata import to_json
+from webhook_guard.sending.messages import Message
 from webhook_guard.sending.tenants import BaseSender
 from webhook_guard.sending.transmitter import transmitter_of
 
