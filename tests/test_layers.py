@@ -23,7 +23,7 @@ LAYERS = [
     {"jobs", "providers", "catchup"},
     {"hooks"},
     {"stores", "events", "signatures"},
-    {"receipts"},
+    {"receipts", "steps"},
     {"concurrency", "transactions", "replies", "privileges", "jsondata"},
     {"errors", "log", "documents"},
 ]

@@ -16,7 +16,7 @@ from webhook_guard.errors import (
 )
 from webhook_guard.events import Event
 from webhook_guard.guard import WebhookGuard
-from webhook_guard.joblog.entries import Attempt, Entry, JobEntry, Status
+from webhook_guard.joblog.entries import Attempt, Entry, JobEntry, Status, Step
 from webhook_guard.joblog.health import Health
 from webhook_guard.joblog.problems import Problem
 from webhook_guard.joblog.retention import Retention
@@ -83,6 +83,7 @@ __all__ = [
     "Sender",
     "SignedRequest",
     "Status",
+    "Step",
     "Store",
     "StoreUnavailable",
     "Subscription",

@@ -82,6 +82,10 @@ class Discard(Exception):
     """Raise this in a handler to finish its job without success and without retries."""
 
 
+class Interrupted(BaseException):
+    """Stops a handler between steps, when its job is no longer its own. `except Exception` does not catch it."""
+
+
 class JobError(Exception):
     """A failure that the library found itself, so that there is no traceback worth keeping."""
 

@@ -1,22 +1,23 @@
 """What a handler is given, and the patterns that choose events by their type."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from datetime import UTC, date, datetime
 from enum import Enum
-from functools import lru_cache
+from functools import lru_cache, partial
 from hashlib import sha256
 from numbers import Number
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Protocol, TypeAlias
 from uuid import UUID
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from webhook_guard import receipts
-from webhook_guard.errors import ConfigError, FatalError
+from webhook_guard.errors import ConfigError, Duration, FatalError, seconds
+from webhook_guard.steps import Steps, is_in_step
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -26,6 +27,8 @@ else:
     from typing import TypeVar
 
     Payload = TypeVar("Payload")
+
+P = ParamSpec("P")
 
 EMPTY: Mapping[str, Any] = MappingProxyType({})
 # CGI-style servers mix the process's environment into the request's, where $HTTP_PROXY looks like a header.
@@ -107,6 +110,16 @@ class Headers(Mapping[str, str]):
         return f"Headers({self.as_dict()})"
 
 
+class RunningAttempt(Protocol):
+    """What an event has of its attempt while its handler runs."""
+
+    def steps(self) -> Steps:
+        """Return the attempt's steps."""
+
+    def defer(self, task: Callable[..., Any], after: float) -> None:
+        """Have a task queued if the attempt succeeds."""
+
+
 class Event(Struct, Generic[Payload]):
     """One authentic event. Annotate a handler's argument as `Event[Model]` to have pydantic validate `payload`.
 
@@ -140,6 +153,12 @@ class Event(Struct, Generic[Payload]):
     _unvalidated: Any = None  # The payload as it was parsed, once a model has taken its place.
     _receipts: frozenset[str] | None = None  # During an attempt, those that it has asked for.
     _fault: Exception | None = None  # What ends the job, even if its handler catches it.
+    _attempt: RunningAttempt | None = None
+
+    @property
+    def handler(self) -> str:
+        """The stored name of the handler that this event was given to."""
+        return self._handler
 
     @property
     def data(self) -> Any:
@@ -176,6 +195,30 @@ class Event(Struct, Generic[Payload]):
         receipt = self._receipt(key)
         return self._checked(receipt, await receipts.awrite(connection, receipt, self._schema))
 
+    def step(self, name: str, function: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        """Call a function once for this job, and return its result, as plain JSON values, once that is on disk.
+
+        In a retry or a replay, a step that has finished is not called again, and gives the result that it had.
+        """
+        return self._steps().run(name, partial(function, *args, **kwargs))
+
+    async def astep(self, name: str, function: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        """Do as `step` from async code, for a `def` or an `async def` function. Several may be gathered."""
+        return await self._steps().arun(name, partial(function, *args, **kwargs))
+
+    def defer(self, task: Callable[..., Any], after: Duration = 0) -> None:
+        """Queue a task for this event, if and only if this attempt succeeds. It runs once for an event."""
+        if is_in_step.get():
+            raise ConfigError("defer cannot be inside a step: a retry would skip the step, and so lose the task")
+        if self._attempt is None:
+            raise ConfigError("defer works only in a handler that a guard or the test kit is running")
+        self._attempt.defer(task, seconds(after, "after", allow_zero=True))
+
+    def _steps(self) -> Steps:
+        if self._attempt is None and self._handler:
+            raise ConfigError("a step works only while its handler runs, and not in a hook or a forwarded view")
+        return self._attempt.steps() if self._attempt else Steps()
+
     def _receipt(self, key: Any) -> str:
         if key is ...:
             return self.idempotency_key
@@ -198,7 +241,8 @@ class Event(Struct, Generic[Payload]):
         return is_first
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Event, astuple(replace(self, headers=Headers(dict(self.headers)), params=dict(self.params), state={}))
+        headers, params = Headers(dict(self.headers)), dict(self.params)
+        return Event, astuple(replace(self, headers=headers, params=params, state={}, _attempt=None))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Event[Payload]":
         # The state holds the app's pools and clients, which are shared and cannot be copied.

@@ -90,14 +90,15 @@ class Runtime(Executor):
         """Whether this process should have a worker, and has none."""
         return self.has_worker and not self.supervisor().is_alive
 
-    async def drain(self) -> int:
-        """Run the jobs that are due now, and return how many attempts that took."""
+    async def drain(self, deadline: float | None = None) -> int:
+        """Run the jobs that are due now, but start none after `deadline`. Return how many attempts that took."""
         engine, runner = self.engine(), LoopRunner.current()
         try:
             await engine.open(runner)
-            attempts = await self._run_due(engine)
-            if sum([await runner.wait(run) for run in self.start_catch_ups(is_worker=False)]):
-                attempts += await self._run_due(engine)
+            attempts = await self._run_due(engine, deadline)
+            catch_ups = [] if engine.is_past(deadline) else self.start_catch_ups(is_worker=False)
+            if sum([await runner.wait(run) for run in catch_ups]):
+                attempts += await self._run_due(engine, deadline)
         except StoreUnavailable:
             await self.look(is_forced=True)
             raise
@@ -106,10 +107,10 @@ class Runtime(Executor):
         await self.look(is_forced=True)
         return attempts
 
-    async def _run_due(self, engine: Engine) -> int:
+    async def _run_due(self, engine: Engine, deadline: float | None) -> int:
         engine.drains.append(cutoff := engine.now())
         try:
-            worker = Worker(engine, self, until_idle=True, cutoff=cutoff)
+            worker = Worker(engine, self, until_idle=True, cutoff=cutoff, deadline=deadline)
             return await asyncio.get_running_loop().create_task(worker.run(), context=Context())
         finally:
             engine.drains.remove(cutoff)
@@ -120,12 +121,8 @@ class Runtime(Executor):
 
     async def work_until_idle(self, at_most: float) -> None:
         """Run jobs until none is due, and start no more after `at_most` seconds."""
-        worker, loop = Worker(self.engine(), self, until_idle=True), asyncio.get_running_loop()
-        timer = loop.call_later(at_most, worker.stop, None)
-        try:
-            await loop.create_task(worker.run(), context=Context())
-        finally:
-            timer.cancel()
+        worker = Worker(self.engine(), self, until_idle=True, deadline=self.clock() + at_most)
+        await asyncio.get_running_loop().create_task(worker.run(), context=Context())
 
     def time_to_work(self) -> float | None:
         """Return how long it is until a worker here has something to do, or None if nothing waits. This blocks."""
@@ -160,22 +157,22 @@ class Runtime(Executor):
         finally:
             self.app_loop = outer
 
-    async def drain_in_app(self) -> int:
+    async def drain_in_app(self, deadline: float | None = None) -> int:
         """Drain where the app's clients live. If the app is not running, enter its lifespan and `worker_setup`."""
         runner = LoopRunner.current()
         while (visit := self._visit) and not _is_visiting.get():  # Its end would close the clients under our jobs.
             await runner.wait(visit)
         if self.app_loop is runner.loop:
-            return await self.drain()
+            return await self.drain(deadline)
         if self.app_loop and self.app_loop.is_running():
-            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.drain(), self.app_loop))
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.drain(deadline), self.app_loop))
         self._visit, token = Promise(), _is_visiting.set(True)
         surroundings, before = self.surroundings, self.surroundings.state
         try:
             async with (self.lifespan or nullcontext)() as state:
                 surroundings.state = {**before, **(state or {})}
                 async with self.standalone():
-                    return await self.drain()
+                    return await self.drain(deadline)
         finally:
             surroundings.state = before
             _is_visiting.reset(token)
@@ -308,18 +305,19 @@ class Service:
             self._runtime.announcer().finish()
             self._runtime.store.close()
 
-    def drain(self) -> int:
+    def drain(self, timeout: Duration | None = None) -> int:
         """Run the jobs that are due now, and return how many attempts that took.
 
-        If the ASGI app is not running, its lifespan and `worker_setup` are entered meanwhile.
+        No job starts after `timeout`, and those that are running then are waited for. If the ASGI app is not running,
+        its lifespan and `worker_setup` are entered meanwhile.
         """
-        runtime = self._runtime
+        runtime, deadline = self._runtime, self._deadline(timeout)
         blocks_app = runtime.app_loop is not None and runtime.app_loop is asyncio._get_running_loop()
-        return drive(BLOCKING.on_loop(runtime.drain() if blocks_app else runtime.drain_in_app()))
+        return drive(BLOCKING.on_loop(runtime.drain(deadline) if blocks_app else runtime.drain_in_app(deadline)))
 
-    async def adrain(self) -> int:
+    async def adrain(self, timeout: Duration | None = None) -> int:
         """Do as `drain`, from async code."""
-        return await self._runtime.drain_in_app()
+        return await self._runtime.drain_in_app(self._deadline(timeout))
 
     def health(self) -> Health:
         """Check the store, the worker and the backlog. This blocks for less than a second, and never raises."""
@@ -340,6 +338,9 @@ class Service:
         """Decorate an async generator that wraps a standalone worker's life. What it yields is `event.state`."""
         self._runtime.setup = asynccontextmanager(setup) if isasyncgenfunction(setup) else cast(Any, setup)
         return setup
+
+    def _deadline(self, timeout: Duration | None) -> float | None:
+        return None if timeout is None else self._runtime.clock() + seconds(timeout, "timeout", allow_zero=True)
 
 
 def runtime_of(service: Service) -> Runtime:

@@ -6,6 +6,7 @@ Safety is checked as each handler starts, and progress and `problems()` after ea
 """
 
 import itertools
+import json
 import logging
 import os
 import time
@@ -18,12 +19,15 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from hypothesis.stateful import run_state_machine_as_test as run
 
 from tests.conftest import Clock
-from tests.simulation.world import DAY, LEASE, LIVE, RETRY, Code, Handler, Replica, Run, Sent, World
+from tests.simulation.world import DAY, LEASE, LIVE, RETRY, TASK, Code, Handler, Replica, Run, Sent, World
+from webhook_guard.stores import Query
 
 LINE, LIMIT = "earlier jobs with the same key", "room under its limit"
 PATIENCE = 300
 UNFINISHED = ("pending", "running")
 RENAMED = {"notify", "alert"}
+STEPS = st.sampled_from(["", "ab", "ba", "aBc", "cBaD"])
+DEFERS = st.sampled_from([None, 0, 0, 60, 5 * DAY])
 SYNC = st.builds(
     Handler,
     st.just("sync"),
@@ -31,9 +35,14 @@ SYNC = st.builds(
     st.sampled_from(["latest", None, "serial", "latest"]),
     st.sampled_from(["key", "other"]),
     st.booleans(),
+    steps=STEPS,
 )
 OTHERS = [
-    st.sampled_from([None, Handler("audit", "paid"), Handler("audit"), Handler("audit", is_inline=True)]),
+    st.none()
+    | st.builds(
+        Handler, st.just("audit"), st.sampled_from(["paid", "*"]), is_inline=st.booleans(), steps=STEPS, defers=DEFERS
+    ),
+    st.sampled_from([Handler(TASK, None), Handler(TASK, None, "serial", steps="Ab"), None]),
     st.sampled_from([None, Handler("ledger", "paid", "serial"), Handler("ledger", "paid", "serial", is_limited=True)]),
     st.sampled_from([None, None, Handler("notify", "sent"), Handler("alert", "sent")]),
 ]
@@ -165,6 +174,7 @@ class Simulation(RuleBasedStateMachine):
         """A job has three attempts at most, a loss or two, and waits for no more than an hour at a limit."""
         self.drain(which, LIVE + 2, crashes=False)
         self.days_pass(which)
+        self.days_pass(which)
         for _ in range(4 * len(self.jobs()) + 1):
             if not any(job.state in UNFINISHED for _, job in self.jobs()):
                 return
@@ -184,7 +194,8 @@ class Simulation(RuleBasedStateMachine):
     @rule(which=which, choice=choices)
     def backfill(self, which, choice):
         replica, entries = self.replicas[which], self.entries()
-        name = replica.code.handlers[choice % len(replica.code.handlers)].name
+        names = [each.name for each in replica.code.handlers if each.pattern]
+        name = names[choice % len(names)]
         replica.guard.inbox.backfill(name)
         for id, sent in self.world.sent.items():
             if id in entries and name not in {job.handler for job in entries[id].jobs}:
@@ -213,7 +224,11 @@ class Simulation(RuleBasedStateMachine):
         world, entries = self.world, self.entries()
         sent, done = world.sent[run.id], {each.handler for each in world.successes if each.id == run.id}
         assert run.handler not in done, "it has succeeded before"
-        assert run.handler in sent.allowed, "it came before this handler"
+        if run.handler == TASK:
+            assert sent.task_at is not None, "no attempt that deferred it has succeeded"
+            assert run.at >= sent.task_at, "it is early"
+        else:
+            assert run.handler in sent.allowed, "it came before this handler"
         assert not entries[run.id].is_erased, "it has been erased"
         if run.handler in RENAMED and not sent.backfilled & RENAMED:
             assert not done & RENAMED, "it has run under its other name"
@@ -266,13 +281,24 @@ class Simulation(RuleBasedStateMachine):
         for id, sent in self.world.sent.items():
             jobs = entries[id].jobs if id in entries else []
             assert sent.owed <= {job.handler for job in jobs}, id
+            assert (sent.task_at is not None) == (TASK in {job.handler for job in jobs}), id
             assert all((id, job.handler) in successes for job in jobs if job.state == "succeeded"), id
+
+    @invariant()
+    def steps_last_as_long_as_the_body(self):
+        entries = self.entries() if self.replicas else {}
+        kept = {id for id, entry in entries.items() if not entry.is_erased and entry.status != "pruned"}
+        jobs = [(id, job) for id, entry in entries.items() for job in entry.jobs]
+        steps = {(job.handler, id, step.name): step.result for id, job in jobs for step in job.steps}
+        assert steps == {key: result for key, result in self.world.results.items() if key[1] in kept}
+        pages = self.replicas[0].runtime.store.find(Query("steps", ["steps"], limit=10_000)) if entries else []
+        assert all(json.loads(result) in steps.values() for page in pages for _, result, _ in json.loads(page.doc))
 
     # Progress.
 
     def check_nothing_is_missing(self, code):
         for id, entry in self.entries().items():
-            sent, has = self.world.sent[id], {job.handler for job in entry.jobs}
+            sent, has = self.world.sent[id], {job.handler for job in entry.jobs if not job.deferred_by}
             wanted = code.wanting(entry.type)
             if sent.newest is self.world.newest and not entry.is_erased and entry.status != "pruned":
                 assert wanted <= has or has - wanted, f"{id} lacks {wanted - has}"
@@ -282,7 +308,7 @@ class Simulation(RuleBasedStateMachine):
         jobs = [(entry, job) for entry, job in self.jobs() if job.state in UNFINISHED]
         has_rivals = len(world.live) > 1  # Their jobs may hold places, and wait for their workers.
         for entry, job in jobs:
-            about = f"{entry.id} {job}"
+            about, task_at = f"{entry.id} {job}", job.handler == TASK and world.sent[entry.id].task_at
             if not code.handler(job.handler):
                 touched = max([entry.received_at, *(each.started_at for each in job.attempts)]).timestamp()
                 is_revived = job.handler in world.sent[entry.id].moved
@@ -295,7 +321,7 @@ class Simulation(RuleBasedStateMachine):
                 running = sum(other.state == "running" for _, other in jobs)
                 assert has_rivals or starts >= (rate or starts + 1) or running >= (concurrency or running + 1), about
             elif job.state == "pending":
-                assert now < job.next_attempt_at.timestamp() <= now + 8 * LEASE, about
+                assert now < job.next_attempt_at.timestamp() <= max(now + 8 * LEASE, task_at), about
 
     def check_problems(self, replica):
         """Whatever has been dead, stuck or missed for long enough is named, and nothing else is."""

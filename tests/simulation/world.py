@@ -21,6 +21,7 @@ from webhook_guard.service import runtime_of
 from webhook_guard.testing.faults import CrashableEngine
 
 RETRY, LEASE, LIVE, DAY = 10, 30, 120, 86_400
+TASK = "followup"
 KEYS = {"key": "key", "other": lambda event: event.payload["other"]}
 
 
@@ -30,14 +31,16 @@ class Vendor(providers.HMAC):
 
 @dataclass(frozen=True)
 class Handler:
-    """`rule` is "serial" or "latest", and `field` names its key."""
+    """`rule` is "serial" or "latest", and `field` names its key. One with no `pattern` is the task."""
 
     name: str
-    pattern: str = "*"
+    pattern: str | None = "*"
     rule: str | None = None
     field: str = "key"
     is_limited: bool = False
     is_inline: bool = False
+    steps: str = ""  # The names of its steps, in order.
+    defers: int | None = None  # After how long the task is to run.
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Code:
         return next((each for each in self.handlers if each.name == name), None)
 
     def wanting(self, type):
-        return {each.name for each in self.handlers if fnmatchcase(type, each.pattern)}
+        return {each.name for each in self.handlers if each.pattern and fnmatchcase(type, each.pattern)}
 
 
 @dataclass(eq=False)
@@ -73,6 +76,7 @@ class Sent:
     owed: set = field(default_factory=set)  # Those that it must.
     moved: set = field(default_factory=set)  # Those whose jobs have rightly gone to the back of their lines.
     backfilled: set = field(default_factory=set)
+    task_at: float | None = None  # When its task may run, once a handler that deferred it has succeeded.
 
 
 @dataclass(frozen=True)
@@ -97,15 +101,24 @@ class Replica:
             settings = {each.rule: KEYS[each.field]} if each.rule else {}
             settings |= {"version": "v"} if each.rule == "latest" else {}
             settings |= {"limit": Limit(*code.limit, name="api")} if each.is_limited else {}
-            endpoint.on(each.pattern, name=each.name, background=not each.is_inline, **settings)(
-                self._handle(each.name)
-            )
+            if each.pattern:
+                endpoint.on(each.pattern, name=each.name, background=not each.is_inline, **settings)(self._handle(each))
+            else:
+                self._task = endpoint.task(name=each.name, **settings)(self._handle(each))
         self._client = Client(WSGIMiddleware(NotFound(), self.guard))
 
-    def _handle(self, name):
+    def _handle(self, handler):
         async def handle(event):
             await asyncio.sleep(0)
-            self.world.ran(name, event)
+            run = self.world.start(handler.name, event)
+            for name in handler.steps:
+                result = await event.astep(name, self.world.step, run, name)
+                if result != self.world.results[run.handler, run.id, name]:
+                    self.world.objections.append(f"{run}: {name} gave another result")
+            defers = handler.defers is not None and self.code.handler(TASK)
+            if defers:
+                event.defer(self._task, after=handler.defers)
+            self.world.end(run, handler.defers if defers else None)
 
         return handle
 
@@ -145,7 +158,7 @@ class World:
         self.sent, self.runs, self.successes, self.objections = {}, [], [], []
         self.presences, self.last_seen, self.is_crashing = [], defaultdict(float), False
         self.limited_starts, self._limit_in_force = [], None
-        self._attempts = defaultdict(int)
+        self._attempts, self.results = defaultdict(int), {}
 
     @property
     def live(self):
@@ -164,19 +177,33 @@ class World:
         if self._limit_in_force != self.newest.code:
             self.limited_starts, self._limit_in_force = [], self.newest.code
 
-    def ran(self, name, event):
-        sent, run = self.sent[event.id], Run(name, event.id, self.clock.now)
+    def start(self, name, event):
+        run = Run(name, event.id, self.clock.now)
         try:
             self._check_start(run)
         except AssertionError as error:
             self.objections.append(f"{run}: {error}")
         self.runs.append(run)
-        step = self._attempts[name, event.id] = self._attempts[name, event.id] + 1
-        outcome = sent.script[step - 1] if step <= len(sent.script) else "succeeded"
+        return run
+
+    async def step(self, run, name):
+        """The result of a capital letter is large, and so fills a page."""
+        if (key := (run.handler, run.id, name)) in self.results:
+            self.objections.append(f"{run}: {name} has run before")
+        self.results[key] = [len(self.results), name * (5000 if name.isupper() else 1)]
+        return self.results[key]
+
+    def end(self, run, task_after):
+        sent = self.sent[run.id]
+        number = self._attempts[run.handler, run.id] = self._attempts[run.handler, run.id] + 1
+        outcome = sent.script[number - 1] if number <= len(sent.script) else "succeeded"
         if outcome == "deferred":
-            sent.moved.add(name)
+            sent.moved.add(run.handler)
             raise RetryLater(4)
         if outcome == "failed":
             raise RuntimeError("no")
         if not self.is_crashing:
             self.successes.append(run)
+            if task_after is not None and sent.task_at is None:
+                sent.task_at = run.at + task_after
+                sent.moved.add(TASK)  # It joins its line when it is deferred or due, and not when its event arrived.

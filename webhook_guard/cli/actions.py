@@ -1,4 +1,4 @@
-"""The commands that change events or deliveries: `replay`, `resend`, `backfill`, `discard`, `erase` and `prune`."""
+"""The commands that change events or deliveries: `replay`, `backfill`, `discard`, `erase` and the like."""
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
@@ -43,7 +43,7 @@ def replay_command(kind: Kind) -> click.Command:
         "replay",
         help=f"""Queue {kind.plural} to run again now.
 
-        Give an id, or filters; without --status, filters choose among the dead. What succeeded never runs again.
+        Give an id, or filters; without --status, filters choose among the dead. What succeeded is left alone.
         A running worker takes the jobs, and so does `webhook-guard worker {kind.example} --drain`.""",
     )
     @_choosing(kind)
@@ -98,6 +98,28 @@ def backfill(app: str, handler: str, as_json: bool, **filters: Any) -> None:
     box = _open(EVENTS, app, None, filters)
     count = _run("Backfilling", partial(cast(Inbox, box.log).backfill, handler), **filters)
     _report_queued(box, "backfilled", count, as_json)
+
+
+@click.command()
+@click.argument("app", metavar=EVENTS.example)
+@click.argument("handler", type=str.strip)
+@click.argument("id", required=False, type=str.strip)
+@filter_options(EVENTS)
+@values.yes_option
+@values.json_option
+def rerun(app: str, handler: str, yes: bool, as_json: bool, **filters: Any) -> None:
+    """Run a handler again where it has succeeded, after a bug that raised nothing.
+
+    Its steps run again too, and its receipts stay. Give an id, or filters. It shows how many, and asks first.
+    """
+    filters = _given(filters)
+    box = _open(EVENTS, app, None, filters)
+    cast(Inbox, box.log)._handler_named(handler)
+    if not yes:
+        count_of = partial(box.log.count, handler=handler)
+        filters = _confirm(box, "Run it again for {}?", count_of, filters | {"status": "succeeded"})
+    count = _run("Queueing", partial(cast(Inbox, box.log).rerun, handler), **filters)
+    _report_queued(box, "rerun", count, as_json)
 
 
 def discard_command(kind: Kind) -> click.Command:

@@ -142,6 +142,11 @@ def print_entry(kind: Kind, entry: Entry) -> None:
             terminal.line(f"  Waiting for {job.waiting_for}.{head}")
         if job.holds_up:
             terminal.line(f"  {job.holds_up:,} waiting behind it.")
+        if job.deferred_by:
+            terminal.line(f"  A task, deferred by {job.deferred_by}.")
+        for step in job.steps:
+            result = _shortened(json.dumps(step.result, ensure_ascii=False), _ERROR_WIDTH)
+            terminal.line(f"  Step {step.name}  ", (terminal.when(step.finished_at), "dim"), f"  {result}")
         for previous, attempt in zip([None, *job.attempts], job.attempts, strict=False):
             print_attempt(attempt, is_repeat=previous is not None and previous.traceback == attempt.traceback)
 
@@ -156,6 +161,8 @@ def print_attempt(attempt: Attempt, is_repeat: bool = False) -> None:
     )
     if fault := attempt.error if is_repeat else attempt.traceback or attempt.error:
         terminal.block(fault, "    ")
+    for name, value in attempt.response_headers.items():
+        terminal.block(f"{name}: {value}", "    < ")
     if attempt.response:
         terminal.block(attempt.response, "    | ")
 

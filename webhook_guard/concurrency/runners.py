@@ -56,6 +56,11 @@ class Runner(ABC):
             raise TimeoutError
         return promise.result()
 
+    async def sleep(self, seconds: float) -> None:
+        """Wait for this long."""
+        with suppress(TimeoutError):
+            await self.within(seconds, Promise())
+
     def start_apart(self, function: Callable[..., T], *args: Any, pool: Pool) -> Promise[T]:
         """Start a blocking function in another thread, so that the wait for it can be given up."""
         return pool.submit(function, *args)

@@ -88,6 +88,11 @@ def lines(text: str) -> Markup:
     return escape("\n".join(map(_spelled_out, rows)))
 
 
+def as_json(value: Any) -> str:
+    """Return plain values as one line of JSON."""
+    return json.dumps(value, ensure_ascii=False)
+
+
 def number(count: int) -> str:
     """Return a count with its thousands marked."""
     return f"{count:,}"

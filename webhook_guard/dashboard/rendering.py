@@ -35,7 +35,9 @@ class Renderer:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        templates.filters.update(lines=formats.lines, number=formats.number, duration=formats.duration)
+        templates.filters.update(
+            lines=formats.lines, number=formats.number, duration=formats.duration, json=formats.as_json
+        )
         templates.tests.update(run=formats.was_run, cut=formats.is_cut)
         templates.globals.update(style=Markup(self._style), sections=self._sections)
         return templates

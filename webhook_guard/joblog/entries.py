@@ -1,15 +1,16 @@
 """What `guard.inbox` and `sender.outbox` show."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
+from json import loads
 from typing import Any, Literal, NamedTuple, Self, TypeAlias, cast
 
 from webhook_guard.events import EventSource
 from webhook_guard.jobs.gates import Gate
 from webhook_guard.jobs.records import AND_PENDING, INBOX, OUTBOX, Record, tenant_of
-from webhook_guard.jobs.states import DEAD, DISCARDED, HELD, PENDING, Job, Review
+from webhook_guard.jobs.states import DEAD, DISCARDED, HELD, PENDING, FinishedStep, Job, Review
 
 JobState: TypeAlias = Literal["pending", "running", "held", "succeeded", "discarded", "dead"]
 Status: TypeAlias = JobState | Literal["unhandled", "pruned"]
@@ -70,6 +71,15 @@ class Attempt:
 
 
 @dataclass(frozen=True, slots=True)
+class Step:
+    """A step that a handler has finished, with the `result` that a retry or a replay gets."""
+
+    name: str
+    finished_at: datetime
+    result: Any = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
 class JobEntry:
     """The work of one handler on one event, or of one delivery.
 
@@ -78,6 +88,8 @@ class JobEntry:
     reason: why a job is dead or discarded. For one that `latest` skipped, it names the newer event.
     blocked_by: for a job that waits in a line, the `ref` of the entry at its head.
     holds_up: for the job at the head of a line, how many wait behind it.
+    steps: those that it has finished, oldest first.
+    deferred_by: for a task, the handler that deferred it.
     """
 
     handler: str
@@ -88,9 +100,13 @@ class JobEntry:
     reason: str | None = None
     blocked_by: str | None = None
     holds_up: int = 0
+    steps: list[Step] = field(default_factory=list)
+    deferred_by: str | None = None
 
     @classmethod
-    def of(cls, job: Job, now: float, has_handler: bool, lines: Mapping[str, Gate]) -> Self:
+    def of(
+        cls, job: Job, now: float, has_handler: bool, lines: Mapping[str, Gate], steps: Sequence[FinishedStep]
+    ) -> Self:
         """Describe a stored job. `lines` has its line by key, if it is in one."""
         attempts = [
             Attempt(
@@ -107,9 +123,9 @@ class JobEntry:
         line = (lines.get(place.gate) if place and place.has_joined else None) or Gate()
         is_head = bool(place and place.is_through)
         in_line = (None, line.waiting) if is_head else (line.holders[0].key if line.holders else None, 0)
-        return cls(
-            job.name, job.state.value, None if due is None else utc(due), attempts, waiting_for, reason, *in_line
-        )
+        done = [Step(each.name, utc(each.at), loads(each.result)) for each in steps]
+        next_at = None if due is None else utc(due)
+        return cls(job.name, job.state.value, next_at, attempts, waiting_for, reason, *in_line, done, job.deferred_by)
 
 
 def _waiting_for(job: Job, now: float, has_handler: bool) -> str | None:
@@ -127,6 +143,8 @@ def _waiting_for(job: Job, now: float, has_handler: bool) -> str | None:
         return "the end of a pause" if limit.quota.not_before > now else "room under its limit"
     if is_due:
         return None
+    if job.is_waiting_task and job.review:
+        return "the time that it was deferred to"
     return "its debounce" if job.rules and job.rules.debounce and not job.attempts else "its next attempt"
 
 

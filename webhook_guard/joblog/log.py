@@ -16,13 +16,14 @@ from webhook_guard.joblog.problems import Problem, waiting_in
 from webhook_guard.joblog.retention import DAY, Retention, prune_gates, prune_records
 from webhook_guard.joblog.search import Reader
 from webhook_guard.joblog.selections import ALL_TIME, PAGE, Filters, Moment, Selection
+from webhook_guard.jobs import steps
 from webhook_guard.jobs.claims import lanes_of
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.gates import Gate
 from webhook_guard.jobs.lanes import group_of
-from webhook_guard.jobs.records import PENDING_STATUSES, STATUSES, UNHANDLED, UNPLANNED, Record
+from webhook_guard.jobs.records import INBOX, PENDING_STATUSES, STATUSES, UNHANDLED, UNPLANNED, Record
 from webhook_guard.jobs.scheduling import change_record
-from webhook_guard.jobs.states import DEAD, HELD, PENDING, RUNNING
+from webhook_guard.jobs.states import DEAD, HELD, PENDING, RUNNING, SUCCEEDED, Job
 from webhook_guard.stores.edits import Edit
 
 # It is told from time to time how many entries have been dealt with.
@@ -115,26 +116,32 @@ class JobLog(ABC):
     def replay(self, id: str | EllipsisType = ..., *, progress: Progress = None, **filters: Unpack[Filters]) -> int:
         """Make dead, pending and unhandled work due now, and return how many entries had any.
 
-        Filters with no status mean the dead entries. Succeeded and discarded jobs never run again.
+        Filters with no status mean the dead entries. Succeeded and discarded jobs are left alone, and so is a task
+        that waits for its time, unless `handler` names it.
         """
+        if str(filters.get("status")).strip().lower() == SUCCEEDED:
+            again = "rerun(handler)" if self._engine.kind == INBOX else "resend(ref)"
+            raise ConfigError(f"replay leaves alone what has succeeded; to do that work again, use {again}")
         selection = self._select_dead(id, filters).only([DEAD, PENDING, RUNNING, UNHANDLED])
         return self._change(selection, partial(self._replay, handler=selection.handler), progress)
 
     def discard(self, id: str | EllipsisType = ..., *, progress: Progress = None, **filters: Unpack[Filters]) -> int:
         """Give up on dead, pending and held work, and return how many entries had any.
 
-        Filters with no status mean the dead entries. A job that is running is left to finish. A search takes only whole
-        matches.
+        Filters with no status mean the dead entries, and then a task that waits for its time is spared. A job that is
+        running is left to finish. A search takes only whole matches.
         """
-        handler = filters.get("handler")
+        selection = self._select_dead(id, _whole(filters)).only([DEAD, PENDING, RUNNING, HELD])
+
+        def is_chosen(job: Job) -> bool:
+            return selection.handler in (None, job.name) and not (job.is_waiting_task and selection.state == DEAD)
 
         def edits(records: Sequence[Record], now: float) -> builtins.list[Edit[Any]]:
             return [
-                change_record(each, lambda record, _: record.discard("discarded by hand", now, handler))
+                change_record(each, lambda record, _: record.discard("discarded by hand", now, is_chosen))
                 for each in records
             ]
 
-        selection = self._select_dead(id, _whole(filters)).only([DEAD, PENDING, RUNNING, HELD])
         return self._change(selection, edits, progress)
 
     def erase(
@@ -219,7 +226,10 @@ class JobLog(ABC):
 
         def jobs_of(record: Record) -> builtins.list[JobEntry]:
             jobs = [job for job in record.jobs if job.name != UNPLANNED]
-            return [JobEntry.of(job, now, self._has_handler(record, job.name), lines) for job in jobs]
+            return [
+                JobEntry.of(job, now, self._has_handler(record, job.name), lines, steps.read(engine.store, job))
+                for job in jobs
+            ]
 
         return [Entry.of(record, jobs_of(record)) for record in records]
 
@@ -243,7 +253,10 @@ class JobLog(ABC):
         records = [Record.read(row) for row in self._engine.store.get([entry.ref for entry in entries])]
         search = selection.search
         assert search is not None
-        found = {each.row.key: search.excerpt([job.texts for job in each.jobs]) for each in records}
+        found = {
+            each.row.key: search.excerpt([selection.steps_of(each), [job.texts for job in each.jobs]])
+            for each in records
+        }
         for contents, sharers in selection.with_contents(records):
             for each in sharers:
                 parts = (contents.payload(each.position), dict(contents.params), dict(contents.headers))

@@ -9,7 +9,7 @@ from webhook_guard.errors import Duration, seconds
 from webhook_guard.joblog.erasure import still_shared, trim_batches
 from webhook_guard.joblog.search import Reader
 from webhook_guard.joblog.selections import PAGE, pages_of
-from webhook_guard.jobs import gates
+from webhook_guard.jobs import gates, steps
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.records import PRUNED, UNHANDLED, Record
 from webhook_guard.jobs.scheduling import Schedule
@@ -52,6 +52,8 @@ def prune_records(engine: Engine, reader: Reader, retention: Retention, tenant: 
         query = Query(engine.kind, statuses, tenant=tenant, before=(now - age, ""), limit=PAGE)
         for rows in pages_of(engine.store, query):
             old = [record for record in map(Record.read, rows) if _last_active(record) < now - age]
+            if pages := steps.page_keys(job for each in old for job in each.jobs):
+                delete(engine.store, engine.store.get(pages))
             changes: list[Change] = [(each.row, _bare(each, now) if keeps_key else None) for each in old]
             yield len(changes) - len(engine.store.write(changes, {})) if changes else 0
             shared |= still_shared(engine.store, [each.row for each in old if each.row.queue in batching])

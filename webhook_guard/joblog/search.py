@@ -14,6 +14,7 @@ from urllib.parse import quote, unquote
 from msgspec import json
 
 from webhook_guard.events import EMPTY
+from webhook_guard.jobs import steps
 from webhook_guard.jobs.records import stored
 from webhook_guard.stores import Body, Query, Row, Store, scans
 from webhook_guard.stores.sql import SQLStore
@@ -35,7 +36,8 @@ _LAST_CASED = 0x1F000
 # With more rows than this, matches are common enough that reading every row in order soon finds a page of them.
 _MOST_ROWS = 10_000
 # A document with one of these may hold text in another spelling: it has an escape, or a reply, which is in base64.
-_UNSIFTABLE = ("\\u", "%", ",[20")
+# Or some of its steps are in other rows.
+_UNSIFTABLE = ("\\u", "%", ",[20", steps.PREFIX)
 
 
 class Contents:

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias, TypedDict
 from webhook_guard.errors import ConfigError
 from webhook_guard.joblog.entries import Status
 from webhook_guard.joblog.search import Contents, Reader, Search, Sieve, read_bodies, sift
+from webhook_guard.jobs import steps
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.records import (
     PENDING_STATUSES,
@@ -45,7 +46,7 @@ class EntryFilters(TypedDict, total=False):
     status, type, endpoint, tenant: these must be equal. For a delivery, `endpoint` is its subscription's id.
     since, until: when it was first recorded, as a datetime, Unix time, or a timedelta before now.
     search: its ref, or text that it holds, in any letter case: in its id, headers, path parameters or own payload,
-        in its errors, replies or responses, or in its batch's envelope.
+        in its steps, errors, replies or responses, or in its batch's envelope.
     whole: whether `search` takes only whole matches, so that "cus_12" does not find "cus_123".
     params: path parameters that its request had, such as {"shop": "acme"}. A pruned or erased entry has none.
     """
@@ -74,7 +75,7 @@ class Filters(EntryFilters, total=False):
 class Part(Enum):
     """The part of an entry in which a search has found its text."""
 
-    OWN = auto()  # What the entry is about: its id, headers, path parameters or payload.
+    OWN = auto()  # What the entry is about: its id, headers, path parameters, payload or steps.
     ENVELOPE = auto()  # What its batch holds beside the payloads of entries.
     ATTEMPTS = auto()  # Its errors, replies and responses.
 
@@ -105,11 +106,11 @@ class Selection:
         self.reads_bodies = bool(self.search or self._params)
         status, endpoint, type = filters.get("status"), filters.get("endpoint"), filters.get("type")
         tenant, since, until = filters.get("tenant"), filters.get("since"), filters.get("until")
-        self.handler, self._state = filters.get("handler"), status and _checked(status)
+        self.handler, self.state = filters.get("handler"), status and _checked(status)
         self.reads_records = self.reads_bodies or bool(self.handler)
         self.query = Query(
             engine.kind,
-            _statuses(self._state, is_of_one_job=bool(self.handler)),
+            _statuses(self.state, is_of_one_job=bool(self.handler)),
             queue=endpoint and printable(endpoint),
             type=type and printable(type),
             tenant=None if tenant is None else tenant_column(tenant),
@@ -145,17 +146,19 @@ class Selection:
         """Return the records of those rows that have the wanted path parameters and hold the searched text."""
         records = [Record.read(row) for row in rows]
         if name := self.handler:
-            records = [each for each in records if (job := each.job(name)) and self._state in (None, PRUNED, job.state)]
+            records = [each for each in records if (job := each.job(name)) and self.state in (None, PRUNED, job.state)]
         if wanted := self._params.items():
             bodies = {each.body.id for each, _ in self.with_contents(records) if wanted <= each.params.items()}
             records = [record for record in records if record.row.body in bodies]
         if not (search := self.search) or not self._sieve:
             return [Match(record) for record in records]
         found = {each.row.key: Part.ATTEMPTS for each in records if search.is_in([job.texts for job in each.jobs])}
+        found |= {each.row.key: Part.OWN for each in records if search.is_in(self.steps_of(each))}
         encoding = self._reader.encoding_queues()
         for body, sharers in with_bodies(self._engine.store, records):
             if sharers[0].row.queue in encoding or self._sieve.passes_body(body):
-                found |= self._found_in(self._reader.read(sharers[0].row, body), sharers, search)
+                parts = self._found_in(self._reader.read(sharers[0].row, body), sharers, search)
+                found |= {key: part for key, part in parts.items() if found.get(key) is not Part.OWN}
         named = (
             each for each in records if search.is_in(each.id or each.row.key) or search.text == each.row.key.casefold()
         )
@@ -176,6 +179,11 @@ class Selection:
         is_stray = bool(hits - positions_in_use(self._engine.store, contents, sharers[0].row)) if hits else False
         is_in_envelope = is_stray or (not hits and search.is_in(contents.text()))
         return {each.row.key: Part.ENVELOPE for each in sharers if is_in_envelope}
+
+    def steps_of(self, record: Record) -> list[tuple[str, str]]:
+        """Return the name and the result of each of a record's steps."""
+        store = self._engine.store
+        return [(each.name, each.result) for job in record.jobs if job.steps for each in steps.read(store, job)]
 
     def with_contents(self, records: Sequence[Record]) -> Iterator[tuple[Contents, list[Record]]]:
         """Yield each body that these records refer to, with the records that share it."""

@@ -17,6 +17,9 @@ To run a job, a request or a worker takes a *lease* on it. From then on one `Exe
 lease, runs the work, records the outcome and reports a death (`executions`). If a lease runs out, the attempt is
 *lost*. That spends no attempt, but jobs that keep being lost are run apart, and one that still is dies.
 
+A handler's finished *steps* are kept with its job (`steps`). A *task* is one more job, which the commit that records a
+success adds to the record.
+
 A worker has three parts: `worker` is its loop, `claims` chooses what to lease, and `slots` runs that. The slots are
 divided among *shares*, each an endpoint's path parameters or a tenant's subscription (`shares`). What is particular to
 the inbox or the outbox is behind `Executor`.
@@ -35,6 +38,6 @@ Invariants:
 2. Every pending, running or held job has a time at which a worker will look at it, or a ticket at a gate.
 3. A job and its gates change in one transaction, so a crash cannot leave a gate shut.
 4. A dead job stays due until its death has been reported.
-5. Succeeded and discarded are final, unless a user asks to resend a delivery.
+5. Succeeded and discarded are final, unless a user asks to resend a delivery or to rerun a handler.
 6. An event is acknowledged only once it is on disk, or its handlers have all finished.
 """

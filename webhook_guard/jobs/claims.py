@@ -119,9 +119,10 @@ class Findings:
 
 
 class Claimer:
-    """Claims for one worker. With a `cutoff` it leaves alone what was not yet due then."""
+    """Claims for one worker. With a `cutoff` it leaves alone what was not yet due then. `Worker` has the rest."""
 
-    def __init__(self, engine: Engine, executor: Executor, cutoff: float | None) -> None:
+    def __init__(self, engine: Engine, executor: Executor, cutoff: float | None, deadline: float | None) -> None:
+        self._deadline = deadline
         self._engine = engine
         self._executor = executor
         self._cutoff = cutoff
@@ -256,6 +257,7 @@ class Claimer:
         executions = self._executor.executions(engine, leases)
         for execution, lease in zip(executions, leases, strict=True):
             execution.own(engine, lease, asked_at)
+            execution.deadline = self._deadline
         wanted = [(each, lease.row.body) for each, lease in zip(executions, leases, strict=True) if each.needs_body]
         ids = list({id for _, id in wanted if id})
         try:

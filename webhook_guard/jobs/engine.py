@@ -110,9 +110,12 @@ class Engine:
             self._start_heartbeat()
         return promise
 
-    def record(self, finish: Edit[T]) -> Promise[list[T]]:
-        """Commit the edit that says how an attempt ended."""
+    def finish(self, finish: Edit[T], job: str) -> Promise[list[T]]:
+        """Commit the edit that says how an attempt of `job` ended. The test kit crashes here."""
         return self.commit([finish])
+
+    def after_step(self, key: str, job: str) -> None:
+        """Hear that a job of the row at `key` has recorded a step. The test kit crashes here too."""
 
     def wake(self) -> None:
         """Tell workers that there is something to do."""
@@ -124,6 +127,10 @@ class Engine:
     def now(self) -> float:
         """Return the time by the store's clock."""
         return self.clock() + self.store.skew()
+
+    def is_past(self, deadline: float | None) -> bool:
+        """Say whether there is a deadline, by this machine's clock, and it has come."""
+        return deadline is not None and self.clock() >= deadline
 
     def _times(self) -> tuple[float, float]:
         now = self.clock() + self.store.skew()

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from webhook_guard.concurrency import Promise, Runner, isolated
-from webhook_guard.errors import StoreUnavailable
+from webhook_guard.errors import Interrupted, StoreUnavailable
 from webhook_guard.jobs import leases
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.gates import MOST_SLACK
@@ -18,13 +18,15 @@ from webhook_guard.jobs.outcomes import LOSS, RELEASE, Ending, Outcome, outcome_
 from webhook_guard.jobs.records import Record
 from webhook_guard.jobs.retry import RetryPolicy
 from webhook_guard.jobs.rules import Place
+from webhook_guard.jobs.states import Job
 from webhook_guard.log import logger
 from webhook_guard.stores import Body, Row
-from webhook_guard.stores.edits import Edit
+from webhook_guard.stores.edits import Edit, Rows
 
 # An attempt starts within this long of a look at its row. So whoever erases the row need wait no longer than this.
 FRESH_FOR = 0.5
 _MOST_BEGINNINGS = 3
+_PAUSE = 0.25
 
 
 class Execution(ABC):
@@ -38,9 +40,14 @@ class Execution(ABC):
     needs_body = False  # Whether `load` has yet to be called.
     is_overdue = False  # Whether it is past its timeout, in a thread that cannot be stopped.
     is_dead = False  # Whether the outcome has been recorded, and has left the job dead.
+    is_recorded = False  # Whether the outcome is known to be on disk.
+    deadline: float | None = None  # After this time, by this machine's clock, the attempt is not to begin.
     recorded_at = 0.0  # When its outcome was sent to the store, by the monotonic clock.
     _admit: leases.Admit | None = None
     _engine: Engine
+    _row: Row  # As it was last seen, at the monotonic time `_seen_at`.
+    _seen_at: float
+    _until: float  # When the lease ends.
     _lease: Lease | None = None
     _started: float | None = None
     _detached: Promise[Outcome] | Promise[Outcome | None] | None = None
@@ -76,6 +83,28 @@ class Execution(ABC):
         """
         self._detached, self._overdue_at = work, timeout and time.monotonic() + timeout
 
+    async def confirm(self, runner: Runner) -> None:
+        """Raise `Interrupted` if the job has been erased, or its lease lost. A fresh look at its row is trusted."""
+        if self._lease and (time.monotonic() - self._seen_at >= FRESH_FOR or self._until <= self._engine.now()):
+            await self.amend(lambda rows, job: None, runner)
+
+    async def amend(self, change: Callable[[Rows, Job], None], runner: Runner) -> None:
+        """Commit a change to the running job, or raise as `confirm` does. An outage is waited out for a lease."""
+        assert self._lease is not None
+        engine, key, renewed = self._engine, self._lease.row.key, None
+        amend = partial(leases.amend, self._lease, engine.lease_seconds, change)
+        give_up_at = time.monotonic() + engine.lease_seconds
+        while (asked_at := time.monotonic()) < give_up_at:
+            with suppress(StoreUnavailable):
+                [renewed] = await runner.wait(engine.commit([Edit(key, amend, self._row)]))
+                break
+            await runner.sleep(_PAUSE)
+        else:
+            raise StoreUnavailable(f"{engine.store.location} has not taken a step's result")
+        if not renewed:
+            raise Interrupted("the job was erased, or its lease ran out, so no further step was started")
+        (self._row, self._until), self._seen_at = renewed, asked_at
+
     # The life of an attempt.
 
     def own(self, engine: Engine, lease: Lease, asked_at: float = 0.0) -> None:
@@ -108,7 +137,9 @@ class Execution(ABC):
     async def run(self, runner: Runner) -> Outcome:
         """Make the attempt, and start to record its outcome."""
         try:
-            if (lease := self._lease) and not (self._is_ready(lease) or await self._get_ready(lease, runner)):
+            if ((lease := self._lease) and not (self._is_ready(lease) or await self._get_ready(lease, runner))) or (
+                self.deadline is not None and self._engine.is_past(self.deadline)
+            ):
                 outcome = RELEASE
             else:
                 self._started = time.perf_counter()
@@ -130,7 +161,7 @@ class Execution(ABC):
                 [finished] = await runner.wait(self._committed)
             except StoreUnavailable:
                 return
-            self.is_dead = finished.is_dead
+            self.is_recorded, self.is_dead = finished.was_held, finished.is_dead
             if finished.has_died:
                 await self.report_death(outcome.error or LOSS.error, runner)
 
@@ -229,11 +260,15 @@ class Execution(ABC):
             finish = partial(
                 leases.finish, lease, outcome, duration, self.policy, self._engine.lease_seconds, self._admit
             )
-            self._finish = Edit(lease.row.key, finish, self._row, lease.gates)
+            locks = lease.gates
+            if outcome.tasks:
+                locks = [*locks, *(gate for task in outcome.tasks if task.rules for gate in task.rules.gates)]
+            self._finish = Edit(lease.row.key, finish, self._row, locks)
             self._commit(self._finish)
 
     def _commit(self, finish: Edit[Finished], is_retry: bool = False) -> None:
-        self._committed = committed = self._engine.record(finish)
+        assert self._lease is not None
+        self._committed = committed = self._engine.finish(finish, self._lease.job)
         committed.add_done_callback(partial(Execution._on_committed, self, committed, is_retry))
 
     def _on_committed(self, committed: Promise[list[Finished]], is_retry: bool) -> None:

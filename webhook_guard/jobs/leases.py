@@ -10,7 +10,7 @@ from webhook_guard.jobs.outcomes import RELEASE, Ending, Outcome
 from webhook_guard.jobs.records import Record
 from webhook_guard.jobs.retry import RetryPolicy
 from webhook_guard.jobs.rules import Place, Rules
-from webhook_guard.jobs.scheduling import Schedule, save
+from webhook_guard.jobs.scheduling import Schedule, copies, save
 from webhook_guard.jobs.states import DEAD, PENDING, Job, Mode
 from webhook_guard.stores import Row
 from webhook_guard.stores.edits import Rows
@@ -89,6 +89,17 @@ def renew(lease: Lease, seconds: float, is_excused: bool, is_hanging: bool, rows
     return rows.get(record.row.key) or record.row, rows.now + seconds
 
 
+def amend(lease: Lease, seconds: float, change: Callable[[Rows, Job], None], rows: Rows) -> tuple[Row, float] | None:
+    """Do as `renew`, and change the running job. If it has been erased, change nothing and return None."""
+    if not (found := lease.find(rows)) or found[0].is_erased:
+        return None
+    record, job = found
+    change(rows, job)
+    job.renew(rows.now + seconds)
+    rows.put(row := record.to_row(rows.now))
+    return row, rows.now + seconds
+
+
 def begin(
     lease: Lease, seconds: float, limit_for: Callable[[Place | None], Place | None], rows: Rows
 ) -> tuple[Row, float] | None:
@@ -131,6 +142,9 @@ def finish(
     record, job = found
     now = rows.ready_at if outcome.ending is Ending.INTERRUPTED else rows.now
     has_died = job.finish(outcome, duration, policy, now, seconds)
+    for task in copies(outcome.tasks) if outcome.tasks else ():
+        task.due = rows.now + task.due if task.due else rows.ready_at
+        record.jobs += [] if record.job(task.name) else [task]
     schedule = Schedule(rows, record.row.kind) if admit else None
     save(rows, record, schedule)
     if admit and schedule and job.is_finished and len(schedule.called) == 1:
@@ -139,9 +153,9 @@ def finish(
         if is_alike and heir.is_runnable(rows.ready_at) and admit(other, heir, rows.now):
             heir.lease(token(), rows.now, rows.now + seconds)
             rows.put(row := other.to_row(rows.now))
-            return Finished(True, successor=Lease.of(row, other, heir))
-    if job.rules or not job.is_finished:
-        frees_work = job.state is PENDING or bool(job.review or job.rules)
+            return Finished(True, frees_work=bool(outcome.tasks), successor=Lease.of(row, other, heir))
+    if job.rules or outcome.tasks or not job.is_finished:
+        frees_work = job.state is PENDING or bool(job.review or job.rules or outcome.tasks)
         return Finished(True, job.state is DEAD, has_died and not record.is_erased, frees_work)
     return _ENDED
 

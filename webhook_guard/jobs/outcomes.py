@@ -1,14 +1,19 @@
 """How an attempt ended."""
 
 import traceback
+from collections.abc import Sequence
 from enum import StrEnum
 from types import TracebackType
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from webhook_guard.errors import Discard, FatalError, JobError, RetryLater
+from webhook_guard.errors import Discard, FatalError, Interrupted, JobError, RetryLater
 from webhook_guard.log import logger
 from webhook_guard.replies import Reply
+
+if TYPE_CHECKING:
+    from webhook_guard.jobs.states import Job
 
 _MAX_TRACEBACK = 8000
 
@@ -42,6 +47,7 @@ class Outcome(Struct, frozen=True):
     holds: bool = False  # Whether the job is now to be held, since its subscription is disabled.
     request_headers: dict[str, str] | None = None  # As the log is to show them.
     response_headers: dict[str, str] | None = None
+    tasks: Sequence["Job"] = ()  # What a success adds to its record. Each is `due` so many seconds after it.
 
     def describe(self) -> tuple[str | None, str | None]:
         """Return the error in a line, and its traceback."""
@@ -50,7 +56,7 @@ class Outcome(Struct, frozen=True):
             return None, None
         if isinstance(error, RetryLater):
             return f"asked to run again after {error.after:g} s", None
-        if isinstance(error, JobError | Discard):
+        if isinstance(error, JobError | Discard | Interrupted):
             return encodable(str(error)[:_MAX_TRACEBACK]), None
         summary = "".join(traceback.format_exception_only(error)).strip()
         trace = "".join(traceback.format_exception(type(error), error, users_part(error)))
@@ -70,6 +76,8 @@ def outcome_of(error: BaseException) -> Outcome:
         return Outcome(Ending.DEFERRED, error, after=error.after)
     if isinstance(error, Discard):
         return Outcome(Ending.DISCARDED, error)
+    if isinstance(error, Interrupted):
+        return Outcome(Ending.INTERRUPTED, error)
     return Outcome(Ending.FATAL if isinstance(error, FatalError) else Ending.FAILED, error)
 
 

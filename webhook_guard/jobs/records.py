@@ -1,5 +1,6 @@
 """A record: an event, or one delivery of a message, with its jobs. It is one row of the store."""
 
+from collections.abc import Callable
 from json import dumps, loads
 from typing import Self
 
@@ -130,18 +131,19 @@ class Record(Struct, gc=False):
         """Add a job that the newest release is to confirm or drop."""
         self.jobs.append(Job(name, Mode.BACKGROUND, due=now, review=Review.PLAN))
 
-    def discard(self, reason: str, now: float, handler: str | None = None) -> bool:
-        """Give up on each job, or one handler's, that is neither running nor finished. Return whether there was any."""
-        discarded = [job for job in self.jobs if handler in (None, job.name) and job.discard(reason, now)]
+    def discard(self, reason: str, now: float, is_chosen: Callable[[Job], bool] = bool) -> bool:
+        """Give up on each chosen job that is neither running nor finished. Return whether there was any."""
+        discarded = [job for job in self.jobs if is_chosen(job) and job.discard(reason, now)]
         for job in discarded:
             job.was_given_up = True
         return bool(discarded)
 
     def forget(self) -> None:
-        """Drop the body, and everything else that may quote it."""
+        """Drop the body, and everything else that may quote it. The caller must delete the pages of steps."""
         self.row = replace(self.row, body=None)
         for job in self.jobs:
             job.forget()
+            job.steps, job.step_pages = (), None
 
     def to_row(self, now: float) -> Row:
         """Return the row's next version, filed for what its jobs need at `now`."""

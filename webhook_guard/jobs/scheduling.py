@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from webhook_guard.jobs import steps
 from webhook_guard.jobs.gates import Gate, Holder, Newest
 from webhook_guard.jobs.records import Record
 from webhook_guard.jobs.rules import (
@@ -52,10 +53,10 @@ class Schedule:
 
     def save(self) -> None:
         """Work out all that follows from the changes, and write the records and gates."""
-        rows, steps = self.rows, len(self._unsettled) + _LONGEST_CHAIN
+        rows, left = self.rows, len(self._unsettled) + _LONGEST_CHAIN
         while self._unsettled:
             record, job = self._unsettled.popleft()
-            if (steps := steps - 1) < 0 and job.state is PENDING:
+            if (left := left - 1) < 0 and job.state is PENDING:
                 job.ask_review(self.now)
             elif rules := job.rules:
                 for place in rules.places:
@@ -375,6 +376,8 @@ def save(rows: Rows, record: Record, schedule: Schedule | None = None) -> None:
     """Write a changed record, and whatever follows at its gates."""
     if record.is_erased:  # An attempt that was running then has only now come to its end.
         record.discard("erased", rows.now)
+        for job in record.jobs:
+            steps.drop(rows, job)
         record.forget()
     for job in record.jobs:
         if job.rules:
@@ -383,6 +386,11 @@ def save(rows: Rows, record: Record, schedule: Schedule | None = None) -> None:
         return rows.put(record.to_row(rows.now))
     schedule.add(record)
     schedule.save()
+
+
+def copies(jobs: Sequence[Job]) -> list[Job]:
+    """Return planned jobs that an edit may change, since it may be applied more than once."""
+    return [replace(job, rules=job.rules.fresh()) if job.rules else replace(job) for job in jobs]
 
 
 def free_limits(names: Collection[str], record: Record, schedule: Schedule) -> bool:

@@ -90,6 +90,14 @@ class Try(Struct, array_like=True, omit_defaults=True, gc=False):
         self.error, self.traceback, self.response, self.request_headers, self.response_headers = texts
 
 
+class FinishedStep(Struct, array_like=True, gc=False):
+    """A step that a handler has done, with its result as JSON."""
+
+    name: str
+    result: str
+    at: float
+
+
 class Job(Struct, array_like=True, omit_defaults=True, gc=False):
     """The work of giving one event to one handler, or one message to one subscription."""
 
@@ -109,6 +117,9 @@ class Job(Struct, array_like=True, omit_defaults=True, gc=False):
     review: Review | None = None
     rules: Rules | None = None
     was_given_up: bool = False  # Whether a person or an erasure discarded it, so that its work was never done.
+    deferred_by: str | None = None  # For a task, the handler that asked for it.
+    steps: tuple[FinishedStep, ...] = ()  # The latest. `jobs.steps` has the rest, under the stem and count below.
+    step_pages: tuple[str, int] | None = None
 
     @property
     def is_finished(self) -> bool:
@@ -148,6 +159,11 @@ class Job(Struct, array_like=True, omit_defaults=True, gc=False):
     def is_hanging(self) -> bool:
         """Whether its attempt is past its timeout, in a thread that cannot be stopped."""
         return self.state is RUNNING and bool(self.log) and self.log[-1].error == _HANGING
+
+    @property
+    def is_waiting_task(self) -> bool:
+        """Whether it is a task that has yet to make its first attempt."""
+        return self.deferred_by is not None and self.state is PENDING and not self.log
 
     def is_runnable(self, now: float) -> bool:
         """Say whether a worker may take a lease on the job."""
@@ -252,9 +268,10 @@ class Job(Struct, array_like=True, omit_defaults=True, gc=False):
         """Give a dead or held job a whole new schedule."""
         self.state, self.due, self.spent, self.since, self.losses = PENDING, now, 0, now, 0
 
-    def replay(self, now: float) -> bool:
-        """Make the job due now, and return True, if it is one that a replay may run."""
-        if self.state not in (DEAD, PENDING) or self.mode is Mode.REQUEST_ONLY:
+    def replay(self, now: float, is_named: bool = False) -> bool:
+        """Make the job due now, and return True, if a replay may run it. A task keeps its time unless it `is_named`."""
+        is_early = self.is_waiting_task and not is_named
+        if is_early or self.state not in (DEAD, PENDING) or self.mode is Mode.REQUEST_ONLY:
             return False
         if self.state is DEAD:
             self.revive(now)
@@ -263,8 +280,8 @@ class Job(Struct, array_like=True, omit_defaults=True, gc=False):
             self.rules.quiet_at = 0.0
         return True
 
-    def resend(self, now: float) -> None:
-        """Queue a delivery that has succeeded once more. This alone undoes a final state, and only on request."""
+    def repeat(self, now: float) -> None:
+        """Queue a job that has succeeded once more. This alone undoes a final state, and only on request."""
         self.revive(now)
         self.is_reported = False
 

@@ -32,7 +32,7 @@ class Worker:
     """Runs an executor's jobs on this event loop.
 
     It runs until it is stopped, or with `until_idle` until nothing is due. With a `cutoff`, only what was due by then
-    counts, and the executor is not tended.
+    counts, and the executor is not tended. No job starts after `deadline`, which is by this machine's clock.
     """
 
     def __init__(
@@ -42,12 +42,14 @@ class Worker:
         *,
         until_idle: bool = False,
         cutoff: float | None = None,
+        deadline: float | None = None,
     ) -> None:
         self._engine = engine
         self._executor = executor
         self._is_drain = cutoff is not None
         self._until_idle = until_idle
-        self._claimer = Claimer(engine, executor, cutoff)
+        self._claimer = Claimer(engine, executor, cutoff, deadline)
+        self._deadline = deadline
         self._claiming = ThreadPool(1, "claim")
         self._runner = LoopRunner.current()
         self._alarm = asyncio.Event()
@@ -95,7 +97,7 @@ class Worker:
 
     async def _claim_until_done(self) -> None:
         backoff = 0.0
-        while not self._is_stopping:
+        while not (self._is_stopping or self._engine.is_past(self._deadline)):
             was_idle = not self._slots.tasks
             try:
                 found = await self._claim()

@@ -11,9 +11,8 @@ from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.executor import Executor
 from webhook_guard.jobs.leases import Lease
 from webhook_guard.jobs.records import UNPLANNED, Record
-from webhook_guard.jobs.scheduling import save
+from webhook_guard.jobs.scheduling import copies, save
 from webhook_guard.jobs.states import DEAD, PENDING, RUNNING, Job, Mode
-from webhook_guard.receiving.planning import copies
 from webhook_guard.replies import Reply
 from webhook_guard.stores.edits import Edit, Rows
 from webhook_guard.stores.keys import token

@@ -8,20 +8,25 @@ from functools import partial
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from webhook_guard.concurrency import LoopRunner, Pool, Promise, Runner, awaited, is_stopping, within
-from webhook_guard.errors import FatalError, JobError
-from webhook_guard.events import Event
+from webhook_guard.errors import ConfigError, FatalError, JobError
+from webhook_guard.events import EMPTY, Event
 from webhook_guard.hooks import await_in, call_in, check_callable, per_thread, sentry_scope
+from webhook_guard.jobs import steps
 from webhook_guard.jobs.executions import Execution
 from webhook_guard.jobs.leases import Lease
 from webhook_guard.jobs.outcomes import FAILURES, SUCCESS, Ending, Outcome, outcome_of, users_part
-from webhook_guard.jobs.states import Mode
+from webhook_guard.jobs.records import Record
+from webhook_guard.jobs.states import Job, Mode
 from webhook_guard.log import logger, printable
 from webhook_guard.receiving.endpoints import Endpoint
 from webhook_guard.receiving.handlers import Handler
-from webhook_guard.receiving.planning import VIEW, objection
+from webhook_guard.receiving.planning import VIEW, objection, plan_task
 from webhook_guard.receiving.stored_requests import Batch, StoredRequest
 from webhook_guard.replies import Reply, as_reply
+from webhook_guard.steps import Steps
 from webhook_guard.stores import Body
 
 if TYPE_CHECKING:
@@ -40,6 +45,8 @@ class HandlerExecution(Execution):
     _stored: Batch | Body | None = None
     _fault: Exception | None = None  # Why the stored event cannot be given to the handler.
     _is_unread = False
+    _steps: Steps | None = None
+    tasks: Mapping[str, Job] = EMPTY  # Those that the handler has deferred, by name.
     # Where a person waits for the answer, this makes one of what a handler returns, or gives None if it cannot.
     answer: Callable[[Any], Reply | None] | None = None
 
@@ -87,6 +94,34 @@ class HandlerExecution(Execution):
         surroundings = self._receiver.surroundings
         return (surroundings.request_pool if self._is_inline else surroundings.worker_pool)(self._share)
 
+    # What the handler's event calls. `Journal` and `RunningAttempt` explain these.
+
+    def steps(self) -> Steps:
+        return self.__dict__.setdefault("_steps", Steps(self))  # type: ignore[no-any-return]  # Threads may race.
+
+    async def finished_steps(self, runner: Runner) -> dict[str, str]:
+        job = self._lease and Record.read(self._lease.row).job(self.name)
+        if not job:
+            return {}
+        found = await runner.block(steps.read, self._engine.store, job) if job.step_pages else job.steps
+        return {each.name: each.result for each in found}
+
+    async def record_step(self, name: str, result: str, runner: Runner) -> None:
+        if self._lease:
+            await self.amend(partial(steps.add, name, result), runner)
+            self._engine.after_step(self._lease.row.key, self.name)
+
+    def in_thread(self, call: Callable[[], Any]) -> Awaitable[Any]:
+        return self._receiver.surroundings.call(LoopRunner.current(), self.pool(), call)
+
+    def defer(self, task: Callable[..., Any], after: float) -> None:
+        job = plan_task(self._endpoint, self._event, task, after)
+        if self.tasks.get(job.name, job).due != after:
+            raise ConfigError(f"{job.name} runs once for an event, so it cannot be deferred to two times")
+        self.tasks = {**self.tasks, job.name: job}
+
+    # The attempt.
+
     def perform(self, runner: Runner) -> Coroutine[Any, Any, Outcome]:
         scope = sentry_scope()
         return _inside(scope, self._attempt(runner)) if scope else self._attempt(runner)
@@ -103,7 +138,7 @@ class HandlerExecution(Execution):
     async def _attempt(self, runner: Runner) -> Outcome:
         event, observer = self.event, self._receiver.surroundings.observer
         finish = observer and observer("attempt", event.endpoint, self.name, event)
-        event._receipts = frozenset()
+        event._receipts, event._attempt = frozenset(), self if self._handler else None
         try:
             outcome = outcome_of_result(await self._call(event, runner), self.answer)
         except BaseException as error:
@@ -112,11 +147,16 @@ class HandlerExecution(Execution):
                     finish("interrupted", error)
                 raise
             outcome = outcome_of(error)
+        if self._steps and self._handler:
+            await self._steps.settle(self._handler.timeout, runner)
         event._receipts = None
-        if event._fault:
-            outcome = outcome_of(event._fault)
+        if fault := event._fault or (self._steps and self._steps.fault):
+            outcome = outcome_of(fault)
+        elif self.tasks and outcome.ending is Ending.SUCCEEDED:
+            outcome = replace(outcome, tasks=list(self.tasks.values()))
         if finish:
             finish(outcome.ending.value, outcome.error)
+        event._attempt = None
         if outcome.error and outcome.ending in FAILURES:
             self._log_error("failed", "attempt", outcome.error)
             await self._receiver.error_hooks.fire(runner, self.pool(), event, outcome.error)

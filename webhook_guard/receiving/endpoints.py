@@ -58,6 +58,7 @@ class Registry:
 
     def check(self, handler: Handler) -> None:
         """Raise `ConfigError` if the guard cannot keep to a handler's settings."""
+        self.require_store(not handler.patterns, "a task")
         self.require_store(handler.ordering is not None, "each of serial, latest and limit")
         self.require_store(bool(handler.background), "background=True")
         self.require_store(handler.retry is not None, "retry")
@@ -238,6 +239,15 @@ class Endpoint(Registrar):
     def handler(self, name: str, type: str) -> Handler | None:
         """Return the handler of a stored job. A function may be registered twice, so the event's type helps choose."""
         return self.matching(type).get(name) or next((each for each in self.handlers if each.name == name), None)
+
+    def task_for(self, function: Callable[..., Any]) -> Handler:
+        """Return the task that a handler wants to defer, or raise `ConfigError`."""
+        self._registry.require_store(True, "defer")
+        for handler in self.handlers:
+            if not handler.patterns and handler.function == function:
+                return handler
+        name = getattr(function, "__name__", type(function).__name__)
+        raise ConfigError(f"{name} is no task of {self.name}; decorate it with the endpoint's or the guard's `task`")
 
     def url(self, params: Mapping[str, str], query: str) -> str | None:
         """Return the URL that the vendor signed, if the endpoint has a `public_url`."""

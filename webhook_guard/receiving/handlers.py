@@ -4,7 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Concatenate, Self, TypeVar
+from typing import Any, Concatenate, Self, TypedDict, TypeVar, Unpack, overload
 from weakref import WeakSet
 
 from webhook_guard.concurrency import is_async
@@ -19,7 +19,7 @@ HandlerFunction = TypeVar("HandlerFunction", bound=Callable[Concatenate[Event[An
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Handler:
-    """A function, with the settings that `on` was given for it."""
+    """A function, with the settings that `on` was given for it. A task is one that has no patterns."""
 
     function: Callable[..., Any]
     name: str
@@ -34,6 +34,19 @@ class Handler:
     def too_slow(self) -> Exception:
         """Return the error of an attempt that has run past its timeout."""
         return TimeoutError(f"{self.name} ran past its timeout of {self.timeout:g} s")
+
+
+class TaskSettings(TypedDict, total=False):
+    """The keywords of `task`."""
+
+    retry: RetryPolicy | None
+    timeout: Duration | None
+    name: str | None
+    serial: KeySource | bool
+    latest: KeySource | bool
+    version: KeySource | None
+    debounce: Duration | None
+    limit: Limit | None
 
 
 class Registrar(ABC):
@@ -68,7 +81,57 @@ class Registrar(ABC):
         debounce: with `latest`, wait for this much quiet, but never for more than ten times as long.
         limit: how many attempts may run at once, or start in a period.
         """
-        checked, ordering = check_patterns(patterns), Ordering.of(serial, latest, version, debounce, limit)
+        ordering = Ordering.of(serial, latest, version, debounce, limit)
+        return self._registering(check_patterns(patterns), background, retry, timeout, name, ordering)
+
+    @overload
+    def task(self, function: HandlerFunction, /) -> HandlerFunction: ...
+    @overload
+    def task(self, /, **settings: Unpack[TaskSettings]) -> Callable[[HandlerFunction], HandlerFunction]: ...
+    def task(
+        self,
+        function: Any = None,
+        /,
+        *,
+        retry: RetryPolicy | None = None,
+        timeout: Duration | None = 300,
+        name: str | None = None,
+        serial: KeySource | bool = False,
+        latest: KeySource | bool = False,
+        version: KeySource | None = None,
+        debounce: Duration | None = None,
+        limit: Limit | None = None,
+    ) -> Any:
+        """Make the decorated function a task: a background handler that runs only where `event.defer` asks for it.
+
+        The keywords are those of `on`.
+        """
+        register = self._registering(
+            (), True, retry, timeout, name, Ordering.of(serial, latest, version, debounce, limit)
+        )
+        return register if function is None else register(function)
+
+    def include(self, router: "Router") -> Self:
+        """Add a router's handlers, and any that it is given later. Return this object."""
+        if not isinstance(router, Router):
+            raise ConfigError(f"include takes a webhook_guard.Router, not {router!r}")
+        if router._holds(self):
+            raise ConfigError("a router cannot include itself, directly or through another")
+        for handler in router._handlers:
+            self._add(handler)
+        router._includers.add(self)
+        self._routers = (*self._routers, router)
+        return self
+
+    def _registering(
+        self,
+        patterns: tuple[str, ...],
+        background: bool | None,
+        retry: RetryPolicy | None,
+        timeout: Duration | None,
+        name: str | None,
+        ordering: Ordering | None,
+    ) -> Callable[[HandlerFunction], HandlerFunction]:
         time_limit = None if timeout is None else seconds(timeout, "timeout")
         if ordering and background is False:
             raise ConfigError("serial, latest and limit run in the background, so they cannot have background=False")
@@ -86,22 +149,10 @@ class Registrar(ABC):
             own_name = name or self._prefix + getattr(inner, "__name__", type(inner).__name__)
             settings = (True if ordering else background, retry, time_limit, ordering)
             parameters = read_parameters(function, own_name)
-            self._add(Handler(function, own_name, checked, *settings, parameters, is_async(function)))
+            self._add(Handler(function, own_name, patterns, *settings, parameters, is_async(function)))
             return function
 
         return register
-
-    def include(self, router: "Router") -> Self:
-        """Add a router's handlers, and any that it is given later. Return this object."""
-        if not isinstance(router, Router):
-            raise ConfigError(f"include takes a webhook_guard.Router, not {router!r}")
-        if router._holds(self):
-            raise ConfigError("a router cannot include itself, directly or through another")
-        for handler in router._handlers:
-            self._add(handler)
-        router._includers.add(self)
-        self._routers = (*self._routers, router)
-        return self
 
     def _holds(self, other: "Registrar") -> bool:
         return other is self or any(router._holds(other) for router in self._routers)
@@ -131,9 +182,12 @@ class Router(Registrar):
 
 
 def check_unique(handler: Handler, others: Sequence[Handler]) -> None:
-    """Raise `ConfigError` if another function has this handler's name."""
-    if any(other.name == handler.name and other.function != handler.function for other in others):
+    """Raise `ConfigError` if another function has this handler's name, or the name is a task's as well."""
+    namesakes = [other for other in others if other.name == handler.name]
+    if any(other.function != handler.function for other in namesakes):
         raise ConfigError(f"there is already a handler named {handler.name}; rename one, or pass name=")
+    if any(bool(other.patterns) != bool(handler.patterns) for other in namesakes):
+        raise ConfigError(f"{handler.name} is both a handler and a task; give one of them another name=")
 
 
 def _check_name(name: str, whose: str) -> str:

@@ -22,6 +22,7 @@ from webhook_guard.jobs.states import PENDING, Review
 from webhook_guard.receiving import planning
 from webhook_guard.receiving.catch_ups import run_all_now
 from webhook_guard.receiving.endpoints import Endpoint
+from webhook_guard.receiving.handlers import Handler
 from webhook_guard.receiving.intake import SEALED, SEALS
 from webhook_guard.receiving.planning import MISSED
 from webhook_guard.receiving.problems import DISMISSED, MISSED_FOR, UNORDERED, Finder
@@ -55,9 +56,8 @@ class Inbox(JobLog):
 
         `handler` is its stored name. Events that have been pruned or erased have no payload, and are left out.
         """
-        names = sorted({each.name for endpoint in self._endpoints.values() for each in endpoint.handlers})
-        if handler not in names:
-            raise ConfigError(f"there is no handler named {handler!r}; the app has: {', '.join(names) or 'none'}")
+        if not self._handler_named(handler).patterns:
+            raise ConfigError(f"{handler} is a task, which no type matches; rerun the handler that defers it")
 
         def edits(records: Sequence[Record], now: float) -> Sequence[Edit[Any]]:
             wanted = [each for each in records if not each.job(handler) and self._is_matched(each, handler)]
@@ -70,6 +70,19 @@ class Inbox(JobLog):
             edits,
             progress,
         )
+
+    def rerun(
+        self, handler: str, id: str | EllipsisType = ..., *, progress: Progress = None, **filters: Unpack[EntryFilters]
+    ) -> int:
+        """Queue a handler again where it has succeeded, and return how many events those are.
+
+        It is for a bug that raised nothing. The handler's steps are forgotten, and its receipts and `idempotency_key`
+        stay. Events that have been pruned or erased have no payload, and are left out.
+        """
+        self._handler_named(handler)
+        selection = self._select_to_change(id, cast(Filters, filters) | Filters(handler=handler))
+        rerun = partial(planning.rerun, handler)
+        return self._change(selection, lambda records, now: [change_record(each, rerun) for each in records], progress)
 
     def unclaimed(self) -> dict[tuple[str, str], int]:
         """Return how many pending jobs there are for each endpoint and handler that this app does not have.
@@ -133,6 +146,14 @@ class Inbox(JobLog):
         endpoint = self._endpoints.get(record.row.queue)
         return not self._has_app or bool(endpoint and endpoint.handler(job, record.type))
 
+    def _handler_named(self, name: str) -> Handler:
+        handlers = {each.name: each for endpoint in self._endpoints.values() for each in endpoint.handlers}
+        if name not in handlers:
+            raise ConfigError(
+                f"there is no handler named {name!r}; the app has: {', '.join(sorted(handlers)) or 'none'}"
+            )
+        return handlers[name]
+
     def _is_matched(self, record: Record, handler: str) -> bool:
         endpoint = self._endpoints.get(record.row.queue)
         return bool(endpoint and handler in endpoint.matching(record.type))
@@ -150,4 +171,9 @@ class Inbox(JobLog):
 def _replay(handler: str | None, record: Record, schedule: Schedule) -> bool:
     if not (record.jobs or record.is_erased):  # Only a worker that has the endpoint can say which jobs it has.
         record.ask_for_plan(UNPLANNED, schedule.now)
-    return sum(job.replay(schedule.now) for job in record.jobs if handler in (None, job.name)) > 0
+    return (
+        sum(
+            job.replay(schedule.now, is_named=handler is not None) for job in record.jobs if handler in (None, job.name)
+        )
+        > 0
+    )

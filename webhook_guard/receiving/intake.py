@@ -2,14 +2,13 @@
 
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
 from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
 
-from webhook_guard.concurrency import Promise, Runner
+from webhook_guard.concurrency import Runner
 from webhook_guard.errors import ConfigError, Discard, FatalError, Rejected, StoreUnavailable
 from webhook_guard.events import EMPTY, Event
 from webhook_guard.joblog.erasure import trim_batches
@@ -51,6 +50,7 @@ _VERDICTS = {
     Ending.DISCARDED: Verdict.DISCARDED,
     Ending.DEFERRED: Verdict.RETRY_LATER,
     Ending.RELEASED: Verdict.IN_PROGRESS,
+    Ending.INTERRUPTED: Verdict.IN_PROGRESS,
 }
 _FAILED, _FINISHED = Verdict.HANDLER_FAILED, (Verdict.HANDLED, Verdict.DISCARDED)
 
@@ -202,8 +202,7 @@ class Intake:
             except StoreUnavailable as error:
                 if provider.resends or isinstance(error, ConfigError) or time.monotonic() + _PAUSE > deadline:
                     raise
-            with suppress(TimeoutError):
-                await runner.within(_PAUSE, Promise())
+            await runner.sleep(_PAUSE)
 
     async def _read_roster(self, engine: Engine, runner: Runner) -> float:
         """Learn which release decides, and return the time as of which that holds."""
@@ -326,6 +325,8 @@ class Intake:
 
     def _note(self, outcome: Outcome, execution: HandlerExecution) -> None:
         verdict = _VERDICTS.get(outcome.ending, _FAILED)
+        if outcome.tasks and not execution.is_recorded:
+            raise StoreUnavailable(f"the tasks that {execution.name} deferred are not on disk")
         if verdict in _FINISHED:
             self.reply = self.reply or outcome.reply
         elif self._is_left_to_worker(execution):

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from webhook_guard.errors import ConfigError, Discard, FatalError
 from webhook_guard.events import Event
 from webhook_guard.joblog.selections import with_bodies
+from webhook_guard.jobs import steps
 from webhook_guard.jobs.records import UNPLANNED, Record
 from webhook_guard.jobs.rules import Rules
-from webhook_guard.jobs.scheduling import Schedule, change_record
+from webhook_guard.jobs.scheduling import Schedule, change_record, copies
 from webhook_guard.jobs.states import SUCCEEDED, Job, Mode, Review
 from webhook_guard.log import logger, printable
 from webhook_guard.providers import Provider
@@ -57,9 +58,28 @@ def plan(endpoint: "Endpoint", event: Event, arrived: float, now: float, inline:
     return jobs
 
 
-def copies(jobs: Sequence[Job]) -> list[Job]:
-    """Return planned jobs that an edit may change, since it may be applied more than once."""
-    return [replace(job, rules=job.rules.fresh()) if job.rules else replace(job) for job in jobs]
+def plan_task(endpoint: "Endpoint", event: Event, function: Callable[..., Any], after: float) -> Job:
+    """Return the job of a task that the handler of `event` has deferred. Its `due` counts from the success."""
+    task = endpoint.task_for(function)
+    if task.name == event.handler:
+        raise ConfigError(f"{task.name} runs once for an event, so it cannot defer itself; raise RetryLater")
+    # One that has to wait joins its line only when its time has come.
+    job = Job(task.name, Mode.BACKGROUND, due=after, review=Review.RETURN if after else None, deferred_by=event.handler)
+    if task.ordering:
+        as_sent = event if event._unvalidated is None else replace(event, payload=event._unvalidated, _unvalidated=None)
+        job.rules = endpoint.rule_makers[task].rules(as_sent, event._received)
+    return job
+
+
+def rerun(name: str, record: Record, schedule: Schedule) -> bool:
+    """Queue a handler's job again, without its steps, if it has succeeded and its event still has its body."""
+    job = record.job(name)
+    if not (job and job.state is SUCCEEDED and record.row.body):
+        return False
+    steps.drop(schedule.rows, job)
+    job.repeat(schedule.now)
+    job.mode = Mode.BACKGROUND
+    return True
 
 
 def objection(provider: Provider, event: Event) -> Discard | FatalError | None:
@@ -136,7 +156,7 @@ def review(planned: Plan, record: Record, schedule: Schedule) -> bool:
     record.jobs = [job for job in record.jobs if job.name not in asked]
     wanted = [job for job in planned.jobs if asked & {job.name, UNPLANNED} and not record.job(job.name)]
     # A job that today's handlers would not have made may be the same work, under a name that it had before.
-    if {job.name for job in record.jobs} - {job.name for job in planned.jobs}:
+    if {job.name for job in record.jobs if not job.deferred_by} - {job.name for job in planned.jobs}:
         for job in wanted:
             _note_missed(record, job.name, schedule)
     else:

@@ -63,5 +63,5 @@ def _replay(now: float, record: Record) -> bool:
 def _resend(now: float, record: Record) -> bool:
     jobs = [job for job in record.jobs if job.state is SUCCEEDED] if record.row.body else []
     for job in jobs:
-        job.resend(now)
+        job.repeat(now)
     return bool(jobs)

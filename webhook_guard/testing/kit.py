@@ -116,9 +116,10 @@ class WebhookKit:
     def stress(
         self, to: Endpoint | str, type: str | None = None, payload: Any = None, **options: Unpack[Options]
     ) -> Result:
-        """Post one event three times at once, crash after its handlers have run, recover, and post it once more.
+        """Post one event three times at once, crash after each step and each handler, recover, and post it once more.
 
-        Each handler runs at least twice. A sound one has its effect once.
+        Each handler, and each task that is due, runs at least twice. A sound one has its effect once. If the run after
+        a crash does not defer a task that an earlier one did, this raises `AssertionError`.
         """
         stress = self._stress(self._compose(to, type, payload, options), self._is_asgi(True))
         # With no store the copies all run, and need a thread each to overlap.
@@ -259,14 +260,19 @@ class WebhookKit:
         if (earlier := await self._drain()) and self._failure(earlier):
             return Result(calls=earlier)
         runtime = self._twin.receiver
-        with cast(CrashableEngine, runtime.engine()).crashing() if self._has_store else nullcontext():
+        engine = cast(CrashableEngine, runtime.engine()) if self._has_store else None
+        with engine.crashing() if engine else nullcontext():
             copies = asyncio.as_completed([self._send(post, calls, is_asgi) for _ in range(_COPIES)])
             replies = [await reply for reply in copies]
             calls += await self._drain_after_debounce()
-        self.advance(runtime.lease_seconds + 1 if self._has_store else 0)
-        for _ in ("to recover", "as a late duplicate"):
-            replies.append(await self._send(post.again(self.now), calls, is_asgi))
-            calls += await self._drain()
+            crashes = None
+            while crashes != (crashes := engine.crashes if engine else 0):
+                self.advance(2 * runtime.lease_seconds + 1 if engine else 0)
+                replies.append(await self._send(post.again(self.now), calls, is_asgi))
+                calls += await self._drain()
+        replies.append(await self._send(post.again(self.now), calls, is_asgi))
+        calls += await self._drain()
+        _check_tasks(calls)
         return Result(replies, calls, post)
 
     async def _drain_after_debounce(self) -> list[Call]:
@@ -308,7 +314,8 @@ class WebhookKit:
             if finish_theirs:
                 finish_theirs(outcome, error)
             if kind == "attempt":
-                _request_calls.get(self._worker_calls).append(Call(name, subject, outcome, error))
+                tasks = tuple(subject._attempt.tasks) if subject._attempt else ()
+                _request_calls.get(self._worker_calls).append(Call(name, subject, outcome, error, tasks))
 
         return finish
 
@@ -331,6 +338,17 @@ def _orders(count: int, limit: int) -> Iterator[Sequence[int]]:
     while len(chosen) < limit:
         chosen[tuple(shuffler.sample(range(count), count))] = None
     return itertools.islice(chosen, limit)
+
+
+def _check_tasks(calls: Sequence[Call]) -> None:
+    successes = [call for call in calls if call.outcome == Ending.SUCCEEDED]
+    last = {call.handler: call.tasks for call in successes}
+    for call in successes:
+        if lost := [name for name in call.tasks if name not in last[call.handler]]:
+            raise AssertionError(
+                f"{call.handler} deferred {lost[0]} before the crash and not after it, so the task is lost. "
+                "Call defer on every run, and not under `if event.once(...)`"
+            )
 
 
 def _blame_view(calls: list[Call], error: Exception) -> None:

@@ -10,12 +10,17 @@ from webhook_guard.testing.vendor import Post
 
 
 class Call(NamedTuple):
-    """One attempt of one handler. `outcome` is succeeded, discarded, deferred, failed or fatal."""
+    """One attempt of one handler.
+
+    outcome: succeeded, discarded, deferred, failed or fatal, or interrupted where `stress` crashed after a step.
+    tasks: the names of the tasks that it deferred.
+    """
 
     handler: str
     event: Event
     outcome: str
     error: BaseException | None
+    tasks: tuple[str, ...] = ()
 
 
 @dataclass
