@@ -120,7 +120,7 @@ def test_a_407_with_no_challenge_is_that_deliverys_failure(new_process, proxy, s
         assert (sender.drain(), sender.drain(), sender.health().ok) == (1, 0, True)
     entry = sender.outbox.get(id)
     assert (entry.status, len(proxy.heads)) == ("dead", 3)
-    assert all("407" in attempt.error for attempt in entry.attempts)
+    assert all("not allowed" in attempt.error for attempt in entry.attempts)
 
 
 def test_a_407_that_asks_for_credentials_is_our_fault_at_once(new_process, proxy, subscriber):

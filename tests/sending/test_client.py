@@ -477,7 +477,7 @@ def test_a_literal_address_is_still_checked(run, proxy, subscriber):
             for scheme in ("http", "https")
         ),
         *(("https", refusal, LocalFault, "the proxy hung up") for refusal in (b"", b"\x05\xff")),
-        ("https", b"HTTP/1.1 502 No\r\n\r\n", JobError, "Cannot connect to hooks.test:443: the proxy answered 502"),
+        ("https", b"HTTP/1.1 502 No\r\n\r\n", JobError, "Cannot connect to hooks.test:443: it could not be reached"),
         *(("https", b"HTTP/1.1 %d No\r\n\r\n" % n, Blocked, f"the proxy answered {n}") for n in (403, 407)),
     ],
 )
@@ -491,17 +491,17 @@ def test_the_proxys_faults_are_ours_and_show_no_password(run, proxy, scheme, ref
     assert "hunter2" not in shown and CREDENTIALS not in shown
     assert error.type is fault
     for_customer = getattr(error.value, "for_customer", str(error.value))
-    assert "proxy=" not in for_customer and "127.0.0.1" not in for_customer
+    assert "proxy" not in for_customer and "127.0.0.1" not in for_customer
 
 
-@pytest.mark.parametrize(("status", "may_be_blocked"), [(403, True), (407, True), (502, False)])
+@pytest.mark.parametrize(("status", "may_be_blocked"), [(403, True), (502, False)])
 def test_a_refusal_of_plain_http_may_be_the_proxys_and_names_nothing_of_ours(
     run, proxy, subscriber, status, may_be_blocked
 ):
-    page = b"egress.test denies 10.0.0.5 and fd00::5, not 11.0.0.0"
+    page = b"egress.test denies 10.0.0.5 and fd00::5 and ::1, not 11.0.0.0"
     proxy.refusal = b"HTTP/1.1 %d No\r\nVia: 1.1 squid-7\r\nX-Why: 10.0.0.5\r\n\r\n%s" % (status, page)
     response = run(post("http://hooks.test/"), proxy=proxy.url.replace("127.0.0.1", "egress.test"))
-    start = "[redacted] denies [redacted] and [redacted], not 11.0.0.0"
+    start = "[redacted] denies [redacted] and [redacted] and [redacted], not 11.0.0.0"
     assert response == (status, start, 0, {"x-why": "[redacted]"}, may_be_blocked)
     subscriber.answer = status, {"Proxy-Authenticate": "Basic"}, b""
     assert not run(post(subscriber.url)).may_be_blocked
@@ -571,6 +571,8 @@ def test_a_secret_that_the_limit_would_cut_goes_wholly(run, subscriber):
         ({"Content-Type": "a/b; charset=utf-7"}, b"+2AA-", "+2AA-"),  # Half of a surrogate pair could not be stored.
         ({"Content-Encoding": "GZIP"}, gzip.compress(b"no", mtime=0), "no"),
         ({"Content-Encoding": "deflate"}, zlib.compress(b"no"), "no"),
+        ({"Content-Encoding": "deflate"}, zlib.compress(b"no", wbits=-15), "no"),
+        ({"Content-Encoding": "br"}, b"\x8b\x00\x80no\x03", "[compressed with br]"),
         ({"Content-Encoding": "gzip"}, b"not so", "not so"),
         ({"Content-Encoding": "gzip"}, gzip.compress(b"x" * 5_000_000, mtime=0), "x" * 1024 + "…[cut]"),
         ({}, b"x" * 1024, "x" * 1024),
@@ -588,7 +590,7 @@ def test_a_failures_headers_are_kept_within_bounds_and_without_secrets(run, subs
     headers = {"Set-Cookie": "a=b", "WWW-Authenticate": "Basic", "Location": "/login?to=%2FZq81xTok3n", "X": "x" * 999}
     subscriber.answer = 302, headers | {f"N{n}": n for n in range(99)}, b""
     kept = run(post(f"{subscriber.url}/Zq81xTok3n")).headers
-    assert len(kept) == 20
+    assert (len(kept), kept["…[cut]"]) == (21, "84 more")
     assert list(kept.items())[:4] == [
         *(("set-cookie", "[redacted]"), ("www-authenticate", "Basic")),
         *(("location", "/login?to=%2F[redacted]"), ("x", "x" * 200 + "…[cut]")),

@@ -18,7 +18,8 @@ from webhook_guard.jobs.rules import Place
 from webhook_guard.log import logger
 from webhook_guard.sending import egress, subscriptions
 from webhook_guard.sending.directory import PLAIN_SWEEP, amended
-from webhook_guard.sending.http.errors import Blocked, LocalFault
+from webhook_guard.sending.http.errors import Blocked, LocalFault, for_operator
+from webhook_guard.sending.posting import unforeseen
 from webhook_guard.sending.reviews import amend
 from webhook_guard.sending.subscriptions import Stored
 from webhook_guard.stores import Body, Row
@@ -104,12 +105,15 @@ class DeliveryExecution(Execution):
                 with suppress(StoreUnavailable):
                     await runner.wait(self._engine.commit([egress.note_fault(lease.row.queue, str(error))]))
             return RELEASE
+        except Exception as error:
+            outcome = unforeseen(lease.row.queue, error)
+            return outcome
         finally:
             if finish:
                 finish(outcome.ending.value, outcome.error)
         if outcome.error:
             facts = {"action": "delivery", "subscription": lease.row.queue, "event_id": lease.id}
-            logger.warning("%s to %s: %s", lease.id, lease.row.queue, outcome.error, extra=facts)
+            logger.warning("%s to %s: %s", lease.id, lease.row.queue, for_operator(outcome.error), extra=facts)
         if outcome.ending is Ending.FAILED or (stored.failing_since is not None and not outcome.error):
             return await self._note_health(outcome, stored.target, runner)
         return outcome

@@ -12,6 +12,7 @@ from webhook_guard.errors import ConfigError, Rejected
 from webhook_guard.log import printable
 from webhook_guard.providers import HMAC, Provider, SignedRequest, StandardWebhooks
 from webhook_guard.providers.sources import planted
+from webhook_guard.sending.http.redaction import is_credential
 from webhook_guard.sending.settings import check_text
 from webhook_guard.signatures import BASE64, Eddsa, Key
 
@@ -79,7 +80,7 @@ Factory: TypeAlias = Callable[[str], Provider]
 
 _SPELLINGS = {"standard_webhooks": STANDARD, "standardwebhooks": STANDARD, "x_signature": PLAIN_HMAC}
 _STANDARD_SECRET = re.compile(r"(whsec_)?[A-Za-z0-9+/]{22,}={0,2}")
-_SAMPLE_TIME = 1_800_000_000.0
+_SAMPLE_ID, _SAMPLE_TIME = "msg_sample", 1_800_000_000.0
 
 
 class _Scheme:
@@ -123,6 +124,12 @@ class _Scheme:
     def header_names(self) -> frozenset[str]:
         signer = self.signer("sub_sample", [self.new_secret(), self.new_secret()])
         return frozenset(name.lower() for name in _sample(signer).headers)
+
+    @cached_property
+    def public_headers(self) -> frozenset[str]:
+        one, other = (_sample(self.signer("sub_sample", [self.new_secret()])).headers for _ in range(2))
+        alike = one.items() & other.items()  # Whatever changes with the secret is a signature.
+        return frozenset(name for name, value in alike if value == _SAMPLE_ID or not is_credential(name))
 
     def check_signs(self) -> None:
         """Raise `ConfigError` unless a subscriber could verify what this scheme signs."""
@@ -245,6 +252,10 @@ class Schemes:
         """Return the names, in lower case, of the headers that the scheme sets, during a rotation too."""
         return self._find(scheme).header_names
 
+    def public_headers(self, scheme: str) -> frozenset[str]:
+        """Return the names, as the scheme spells them, of those of its headers whose values may be logged."""
+        return self._find(scheme).public_headers
+
     def signer(self, scheme: str, subscription_id: str, secrets: Sequence[str]) -> Signer:
         """Return a subscription's signer, which is worth keeping. `secrets` are the live ones, newest first."""
         return self._find(scheme).signer(subscription_id, secrets)
@@ -259,7 +270,7 @@ class Schemes:
 
 def _sample(signer: Signer) -> SignedRequest:
     body = b'{"id":"msg_sample","type":"sample.sent","data":{}}'
-    return signer.sign(body, "msg_sample", "sample.sent", "https://example.com/hooks", _SAMPLE_TIME)
+    return signer.sign(body, _SAMPLE_ID, "sample.sent", "https://example.com/hooks", _SAMPLE_TIME)
 
 
 def _normalised(name: str) -> str:

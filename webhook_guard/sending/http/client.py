@@ -13,11 +13,17 @@ from typing import NamedTuple
 
 from yarl import URL
 
-from webhook_guard.errors import InvalidURL, JobError
+from webhook_guard.errors import InvalidURL
 from webhook_guard.sending.http.addresses import AddressPolicy, Proxy, check_proxy
 from webhook_guard.sending.http.connections import ConnectionPool, Origin
-from webhook_guard.sending.http.dialer import PROXY_REFUSALS, Dialer, refused_credentials, wants_credentials
-from webhook_guard.sending.http.errors import LocalFault, OutOfResources, StaleConnection
+from webhook_guard.sending.http.dialer import (
+    PROXY_REFUSALS,
+    Dialer,
+    not_relayed,
+    refused_credentials,
+    wants_credentials,
+)
+from webhook_guard.sending.http.errors import LocalFault, OutOfResources, StaleConnection, Unanswered, for_operator
 from webhook_guard.sending.http.redaction import MARK, Redactor, is_credential, secrets_of
 from webhook_guard.sending.http.responses import ResponseReader
 
@@ -27,7 +33,9 @@ _START_LENGTH = 1024
 _MAX_HEADERS, _NAME_LENGTH, _VALUE_LENGTH = 20, 64, 200
 # These name the proxy, or say what it found out.
 _PROXY_HEADERS = ("via", "proxy-", "x-cache", "x-squid-", "x-smokescreen-")
-_ADDRESS = re.compile(r"\b(?:\d{1,3}(?:\.\d{1,3}){3}|f[c-e][0-9a-f]{2}:[0-9a-f:]+)\b", re.IGNORECASE)
+# With one of these, a proxy says that the answer is its own.
+_PROXY_ERRORS = (b"x-squid-error", b"x-smokescreen-error")
+_ADDRESS = re.compile(r"(?:\b\d{1,3}(?:\.\d{1,3}){3}|\bf[c-e][0-9a-f]{2}:[0-9a-f:]+|(?<![\w:])::1)\b", re.IGNORECASE)
 _PUBLIC = AddressPolicy()
 
 
@@ -36,7 +44,7 @@ class Response(NamedTuple):
 
     start: the start of the body.
     retry_after: how many seconds the subscriber asked us to wait, or 0.
-    headers: the first few, by lower-case name. A 2xx has none.
+    headers: the first few, by lower-case name, and then `CUT` if there were more. A 2xx has none.
     may_be_blocked: whether this could be our proxy's refusal, and not the subscriber's.
     """
 
@@ -99,10 +107,13 @@ class Client:
             added["Accept"] = "*/*"
         return added
 
-    async def post(self, url: str, body: bytes, headers: Mapping[str, str], now: float) -> Response:
+    async def post(
+        self, url: str, body: bytes, headers: Mapping[str, str], now: float, secrets: Iterable[str] = ()
+    ) -> Response:
         """Post `body` once, and return the answer whatever its status.
 
         now: the time from which a date in Retry-After is counted.
+        secrets: what to redact from the answer, besides the secrets of the request.
 
         Raise `JobError` if the subscriber gives no status, and `LocalFault` if the fault is on our side.
         """
@@ -118,7 +129,12 @@ class Client:
             self.in_flight -= 1
         if 200 <= reader.status < 300 and reader.has_ended and reader.body in (b"", b"ok", b"OK"):  # Nothing to hide.
             return Response(reader.status, reader.body.decode(), 0.0, {}, False)
-        return _response(reader, now, secrets_of(url, headers), None if target.origin.is_tls else self._proxy)
+        proxy = None if target.origin.is_tls else self._proxy
+        if proxy and wants_credentials(reader):
+            raise refused_credentials(reader.status)
+        if proxy and _is_from_proxy(reader):  # Its page would name it, in ways that no redaction can foresee.
+            raise not_relayed(target.origin, reader.status)
+        return _response(reader, now, [*secrets_of(url, headers), *secrets], proxy)
 
     async def _send(self, origin: Origin, request: bytes) -> ResponseReader:
         loop = asyncio.get_running_loop()
@@ -135,19 +151,19 @@ class Client:
         if reader.status:
             return reader
         if loop.time() >= deadline:
-            raise JobError(f"no answer within {self._timeout:g} s")
+            raise Unanswered(f"no answer within {self._timeout:g} s")
         if reader.received:
-            raise JobError("the answer has no valid HTTP status line")
+            raise Unanswered("the answer has no valid HTTP status line")
         if kept:
             self._pool.distrust(origin)
             raise StaleConnection("a kept connection was closed with no answer")
-        raise JobError("the connection was closed with no answer")
+        raise Unanswered("the connection was closed with no answer")
 
     def _new_target(self, url: str) -> _Target:
         try:
             parsed = URL(self._policy.check_url(url), encoded=True)
         except InvalidURL as error:  # It passed when it was subscribed, so it is our rules that have changed.
-            raise LocalFault("; ".join([str(error), *getattr(error, "__notes__", ())]), str(error)) from None
+            raise LocalFault(for_operator(error), str(error)) from None
         origin = Origin(parsed.scheme == "https", parsed.raw_host or "", parsed.port or 0)
         host, path, credentials = parsed.host_port_subcomponent or "", parsed.raw_path_qs, ""
         if self._proxy and not origin.is_tls:
@@ -162,11 +178,13 @@ def _request(target: _Target, headers: Mapping[str, str], body: bytes) -> bytes:
     return f"{target.opening}{lines}{target.credentials}Content-Length: {len(body)}\r\n\r\n".encode() + body
 
 
+def _is_from_proxy(reader: ResponseReader) -> bool:
+    return reader.status == 407 or (reader.status >= 400 and any(name in reader.headers for name in _PROXY_ERRORS))
+
+
 def _response(reader: ResponseReader, now: float, secrets: list[str], proxy: Proxy | None) -> Response:
     """Return what may be kept of an answer. `proxy` is one that saw the request, and so may be what has answered."""
     if proxy:
-        if wants_credentials(reader):
-            raise refused_credentials(reader.status)
         secrets = [*secrets, *proxy.secrets, proxy.host]
     redactor = Redactor(secrets)
 
@@ -185,9 +203,11 @@ def _response(reader: ResponseReader, now: float, secrets: list[str], proxy: Pro
     for raw_name, value in islice(reader.headers.items(), _MAX_HEADERS):
         name = raw_name.decode(errors="replace")
         if not (proxy and name.startswith(_PROXY_HEADERS)):
-            is_secret = is_credential(name) and name != "www-authenticate"
+            is_secret = is_credential(name) and not name.startswith(("www-authenticate", "access-control-"))
             text = MARK if is_secret else shown(value.decode(errors="replace"), False, _VALUE_LENGTH)
             headers[shown(name, False, _NAME_LENGTH)] = text
+    if len(reader.headers) > _MAX_HEADERS:
+        headers[CUT] = f"{len(reader.headers) - _MAX_HEADERS} more"
     wait = _retry_after(reader.headers.get(b"retry-after", b""), now)
     return Response(reader.status, start, wait, headers, bool(proxy) and reader.status in PROXY_REFUSALS)
 

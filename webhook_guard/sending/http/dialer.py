@@ -86,11 +86,10 @@ class Dialer:
         if reader.status == 401 or wants_credentials(reader):
             raise refused_credentials(reader.status)
         if reader.status >= 300:
-            fault = Blocked if reader.status in PROXY_REFUSALS else JobError
-            raise fault(f"Cannot connect to {origin}: the proxy answered {reader.status}")
+            raise not_relayed(origin, reader.status)
         # A proxy is silent for as long as the subscriber is.
         if not reader.received and asyncio.get_running_loop().time() >= deadline:
-            raise JobError(f"Cannot connect to {origin} through the proxy: no answer within {self._timeout:g} s")
+            raise JobError(f"Cannot connect to {origin}: no answer within {self._timeout:g} s")
         if not connection.is_open or not reader.is_reusable:
             raise LocalFault("the proxy hung up or did not answer in HTTP")
 
@@ -174,6 +173,16 @@ def wants_credentials(reader: ResponseReader) -> bool:
 def refused_credentials(status: int) -> LocalFault:
     """Return the error for a proxy that answered `status` because it will not serve us."""
     return LocalFault(f"the proxy answered {status}: check the user name and password in proxy=")
+
+
+def not_relayed(origin: Origin, status: int) -> JobError:
+    """Return the error for a proxy that answered `status` in the subscriber's place."""
+    if status in PROXY_REFUSALS:
+        error: JobError = Blocked(f"Cannot connect to {origin}: sending to it is not allowed")
+    else:
+        error = JobError(f"Cannot connect to {origin}: it could not be reached")
+    error.add_note(f"the proxy answered {status}")
+    return error
 
 
 async def _connect(addresses: list[AddressInfo]) -> Connection:

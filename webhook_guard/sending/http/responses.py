@@ -17,6 +17,9 @@ _MAX_FRAMING, _LINE_COST = 128 * 1024, 32
 _STATUS = re.compile(rb"HTTP/(\d\.\d) {1,9}([1-9]\d\d)\s")
 _LENGTH, _CHUNK_SIZE = re.compile(rb"\d{1,20}"), re.compile(rb"[0-9a-fA-F]{1,20}")
 _CHARSET = re.compile(rb"""charset=["']?([\w-]{1,40})""", re.IGNORECASE)
+# The first reads the header of either gzip or deflate. Some servers send deflate with none.
+_HEADED, _BARE = zlib.MAX_WBITS | 32, -zlib.MAX_WBITS
+_WINDOWS = {b"gzip": [_HEADED], b"x-gzip": [_HEADED], b"deflate": [_HEADED, _BARE]}
 
 T = TypeVar("T")
 # Yields whenever it needs more bytes.
@@ -70,10 +73,14 @@ class ResponseReader:
     def text(self) -> tuple[str, bool]:
         """Return `body` decoded by its declared coding and charset, and whether there was more."""
         content, is_cut = self.body, self._is_cut or not self.has_ended
-        if self._list(b"content-encoding")[-1] in (b"gzip", b"x-gzip", b"deflate"):
+        coding = self._list(b"content-encoding")[-1]
+        if coding in (b"br", b"zstd", b"compress"):  # We ask for no coding, so these are not worth a dependency.
+            return f"[compressed with {coding.decode()}]", False
+        for window in _WINDOWS.get(coding, ()):
             with suppress(zlib.error):
-                inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # This reads the header of either.
+                inflater = zlib.decompressobj(window)
                 content, is_cut = inflater.decompress(content, KEPT_BODY), not inflater.eof
+                break
         if charset := _CHARSET.search(self.headers.get(b"content-type", b"")):
             with suppress(LookupError, ValueError):
                 content = content.decode(charset[1].decode(), "replace").encode()
