@@ -21,7 +21,7 @@ LAYERS = [
     {"upgrade"},
     {"joblog"},
     {"jobs", "providers", "catchup"},
-    {"hooks"},
+    {"hooks", "vault"},
     {"stores", "events", "signatures"},
     {"receipts", "steps"},
     {"concurrency", "transactions", "replies", "privileges", "jsondata"},

@@ -53,6 +53,8 @@ RIGHT = [
     'assert_type(router.on("*", latest=True, limit=Limit(rate=2, key=Header("X-Shop")))(plain)(typed), None)',
     'guard.endpoint("/", providers.Stripe("s")).include(router).on("*", serial=lambda event: event.id)(injected)',
     "guard.on_error(hook), guard.on_dead(hook), guard.on_error(narrow_hook)",
+    'typed.step("a", takes_a_dict, payload={}), typed.defer(router.task(plain), timedelta(days=1))',
+    "assert_type(guard.task(limit=Limit(1))(plain)(typed), None)",
     "assert_type(typed.payload.total, int)",
     'assert_type(guard.inbox.list(status="dead")[0].jobs[0].attempts[0].number, int)',
     'guard.inbox.replay(status="dead", since=timedelta(days=1))',
@@ -60,6 +62,10 @@ RIGHT = [
     'assert_type(WebhookKit(guard).deliver("/", "push", id=1).status, int)',
 ]
 WRONG = [
+    'typed.step("a", takes_a_dict, 1)',
+    'typed.step("a", takes_a_dict)',
+    'coroutine = typed.astep("a", look_up, param={})',
+    "guard.task(takes_nothing)",
     'providers.Stripe(environ.get("SECRET"))',
     'providers.Stripe("s", livemode="live")',
     'providers.Meta("s", verify_token=1)',

@@ -41,6 +41,33 @@ def apply_and_time(event):
         db.execute("INSERT INTO spans VALUES (?, ?, ?, ?)", (event.id, event.attempt, started, time.monotonic()))
 
 
+def note(event, what):
+    with transaction() as db:
+        db.execute("INSERT INTO steps VALUES (?, ?, ?)", (event.id, event.attempt, what))
+    return what * 1000  # Large enough that steps move to pages.
+
+
+@endpoint.task
+def unwanted(event):
+    note(event, "unwanted")
+
+
+follow_up = endpoint.task(name="follow_up")(apply_effect)
+
+
+def take_steps(event):
+    """Its event's effect is its task's."""
+    for name in "abc":
+        event.step(name, note, event, f"call {name}")
+        note(event, f"past {name}")
+        if name == "b" and event.payload["fails"] and event.attempt == 1:
+            event.defer(unwanted)
+            raise RuntimeError("this first attempt is meant to fail")
+    event.defer(follow_up)
+
+
+endpoint.on("inline steps", name="inline steps")(take_steps)
+endpoint.on("background steps", name="background steps", background=True)(take_steps)
 endpoint.on("inline", name="inline")(apply_effect)
 endpoint.on("background", name="background", background=True)(apply_effect)
 endpoint.on("serial", name="serial", serial="key")(apply_and_time)

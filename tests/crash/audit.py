@@ -14,6 +14,8 @@ class Audit:
     doubled: list
     reordered: list  # The keys whose jobs ran out of order, or at the same time.
     stale: list  # The `latest` keys whose last state is not the newest.
+    repeated_steps: list  # Those that were called after an earlier attempt had got past them.
+    unwanted_tasks: list  # The events that ran a task which only a failed attempt had deferred.
     most_at_once: int  # Of the handler whose limit is `LIMIT`.
     lost_attempts: int
     reruns: int  # Handler calls in which `once` said no.
@@ -21,11 +23,11 @@ class Audit:
     @property
     def passed(self):
         faults = self.unfinished or self.missing or self.doubled or self.reordered or self.stale
-        return not faults and self.most_at_once <= LIMIT
+        return not (faults or self.repeated_steps or self.unwanted_tasks) and self.most_at_once <= LIMIT
 
 
-def audit(events, entries, runs, spans):
-    """`events` are the acknowledged payloads, each key's in order. `runs` and `spans` are as the handlers wrote them.
+def audit(events, entries, runs, spans, steps):
+    """`events` are the acknowledged payloads, each key's in order. The others are as the handlers wrote them.
 
     Nothing can keep a paused process from going on with an attempt that has been taken over, though `once` stops its
     effect. So the order of effects is judged on every attempt, and the rest on those that kept their lease.
@@ -51,6 +53,9 @@ def audit(events, entries, runs, spans):
     most_at_once = _most_at_once(times.pop("limited", []))
     reordered |= {key for key, steps in times.items() if _most_at_once(steps) > 1}
 
+    past = {(id, what[5:]): attempt for id, attempt, what in sorted(steps, reverse=True) if what.startswith("past")}
+    calls = [(id, what[5:], attempt) for id, attempt, what in steps if what.startswith("call")]
+
     jobs = {each.id: each.jobs for each in entries}
     finished = {
         each.id
@@ -64,6 +69,8 @@ def audit(events, entries, runs, spans):
         doubled=[id for id, count in counts.items() if count > 1],
         reordered=sorted(reordered),
         stale=[key for key in newest if written[key][-1:] != [newest[key]]],
+        repeated_steps=[(id, name) for id, name, attempt in calls if attempt > past.get((id, name), attempt)],
+        unwanted_tasks=[id for id, _, what in steps if what == "unwanted"],
         most_at_once=most_at_once,
         lost_attempts=len(lost),
         reruns=len(runs) - len(effects),

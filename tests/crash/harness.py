@@ -18,7 +18,7 @@ from webhook_guard import StoreUnavailable, WebhookGuard
 
 LEASE = 1.0
 _SENDERS = 8
-_TYPES = ["inline", "serial", "latest", "background", "serial", "latest", "limited"]
+_TYPES = ["inline", "serial", "latest", "background", "serial", "latest", "limited", "inline steps", "background steps"]
 _EVENTS_PER_SET_OF_KEYS = 500
 _APP = "tests.crash.app"
 
@@ -57,6 +57,7 @@ class Cluster(ExitStack):
         }
         self._query("CREATE TABLE runs (id TEXT, attempt INTEGER, took_effect INTEGER)")
         self._query("CREATE TABLE spans (id TEXT, attempt INTEGER, started REAL, ended REAL)")
+        self._query("CREATE TABLE steps (id TEXT, attempt INTEGER, what TEXT)")
         self.callback(self._guard.close)
         self.callback(self._is_over.set)
 
@@ -148,8 +149,8 @@ class Cluster(ExitStack):
 
     def _audit(self):
         entries = self._guard.inbox.list(limit=2 * len(self.acknowledged))
-        runs, spans = (self._query(f"SELECT * FROM {table} ORDER BY rowid") for table in ("runs", "spans"))
-        return audit(self.acknowledged, entries, runs, spans)
+        tables = (self._query(f"SELECT * FROM {table} ORDER BY rowid") for table in ("runs", "spans", "steps"))
+        return audit(self.acknowledged, entries, *tables)
 
     def _query(self, sql):
         with closing(sqlite3.connect(self._effects, timeout=60)) as db:

@@ -35,6 +35,7 @@ def check(audit):
     assert (audit.acknowledged, audit.missing, audit.doubled) == (EVENTS, [], [])
     assert not audit.unfinished, f"unfinished: {audit.unfinished}"
     assert (audit.reordered, audit.stale) == ([], [])
+    assert (audit.repeated_steps, audit.unwanted_tasks) == ([], [])
     assert 0 < audit.most_at_once <= LIMIT
 
 

@@ -18,7 +18,7 @@ from webhook_guard.sending.sender import Sender
 from webhook_guard.sending.subscriptions import ACTIVE, DISABLED, Stored, Subscription
 from webhook_guard.sending.tenants import BaseSender
 from webhook_guard.sending.transmitter import Transmitter
-from webhook_guard.sending.vault import Vault
+from webhook_guard.vault import Vault
 from webhook_guard.stores import Row
 
 _WAITING: tuple[Status, ...] = ("pending", "held", "dead")

@@ -121,7 +121,7 @@ class Findings:
 class Claimer:
     """Claims for one worker. With a `cutoff` it leaves alone what was not yet due then. `Worker` has the rest."""
 
-    def __init__(self, engine: Engine, executor: Executor, cutoff: float | None, deadline: float | None) -> None:
+    def __init__(self, engine: Engine, executor: Executor, cutoff: float | None, deadline: float | None = None) -> None:
         self._deadline = deadline
         self._engine = engine
         self._executor = executor

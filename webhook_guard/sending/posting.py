@@ -13,7 +13,7 @@ from webhook_guard.sending.http.redaction import MARK
 from webhook_guard.sending.messages import Message
 from webhook_guard.sending.schemes import Schemes, Signer
 from webhook_guard.sending.subscriptions import Stored
-from webhook_guard.sending.vault import Vault
+from webhook_guard.vault import Vault
 
 if TYPE_CHECKING:
     from webhook_guard.sending.http.client import Client

@@ -22,7 +22,7 @@ from webhook_guard.sending.settings import check_header_value
 from webhook_guard.sending.subscriptions import Stored
 from webhook_guard.sending.tenants import BaseSender, Tenant
 from webhook_guard.sending.transmitter import Transmitter
-from webhook_guard.sending.vault import Vault
+from webhook_guard.vault import Vault
 from webhook_guard.service import Service
 from webhook_guard.stores import StoreSetting, open_store
 
