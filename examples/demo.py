@@ -8,6 +8,7 @@ import json
 import logging
 import secrets
 import shlex
+import shutil
 import signal
 import socket
 import sys
@@ -105,8 +106,9 @@ def serve(store: str, listener: socket.socket, port: int) -> None:
 
     shop, password = Shop(store, port, partial(post, port)), secrets.token_hex(12)
     shop.guard.dashboard("/_webhooks", password=password, sender=shop.sender)
-    # In full, since `make` does not put its virtual environment on the PATH.
-    command = [str(Path(sys.executable).with_name("webhook-guard")), "events", "list", "--store", store]
+    # `make` does not put its virtual environment on the PATH, and PowerShell does not run a path that is in quotes.
+    program = "webhook-guard" if shutil.which("webhook-guard") else str(Path(sys.executable).with_name("webhook-guard"))
+    command = [program, "events", "list", "--store", store]
     with closing(shop), running(shop.guard, listener):
         shop.act_out_the_past_day()
         print(f"\nDashboard: http://127.0.0.1:{port}/_webhooks\nPassword:  {password}  (with any user name)")

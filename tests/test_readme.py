@@ -16,6 +16,7 @@ import stripe
 from tests import servers
 from tests.conftest import installed
 from tests.markdown import ROOT, python_blocks
+from webhook_guard import providers
 
 PYTHON = os.environ.get("README_PYTHON", sys.executable)
 SECRET = "whsec_" + "c2VjcmV0" * 6
@@ -58,9 +59,22 @@ def test_the_commands_under_the_fastapi_app_work(tmp_path):
     with serve(FASTAPI, tmp_path, "uvicorn app:app --port {}") as server:
         script = commands.replace(":8000/", f":{server.port}/").replace("whsec_example", SECRET)
         printed = subprocess.check_output(["sh", "-ec", script], cwd=tmp_path, env=ENVIRONMENT, text=True)
-        assert "paid: evt_1 {'total': 100}" in server.output
+        assert "paid: evt_1" in server.output
 
     assert "evt_1" in printed and "succeeded" in printed
+    assert not set(commands) & set("\\'{@$"), "PowerShell would read these otherwise"
+
+
+def test_git_sees_no_payload_with_the_line_that_the_readme_gives(tmp_path):
+    (tmp_path / ".gitignore").write_text(re.search(r"`(\S+)` to `.gitignore`", (ROOT / "README.md").read_text())[1])
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    signed = providers.Stripe(SECRET).sign({}, type="invoice.paid", id="evt_1")
+
+    with serve(FASTAPI, tmp_path, "uvicorn app:app --port {}") as server:
+        assert post(server, "stripe", signed.body, signed.headers) == {"status": "handled"}
+        listed = subprocess.check_output(["git", "ls-files", "-o", "--exclude-standard"], cwd=tmp_path, text=True)
+
+    assert {name for name in listed.split() if "__pycache__" not in name} == {".gitignore", "app.py"}
 
 
 def test_the_flask_app_handles_what_standardwebhooks_and_openssl_sign(tmp_path):

@@ -6,6 +6,7 @@ import click
 
 from webhook_guard.cli import terminal, values
 from webhook_guard.cli.sources import services_of
+from webhook_guard.cli.targets import is_served
 from webhook_guard.errors import ConfigError, NotFound, StoreUnavailable, WebhookGuardError
 from webhook_guard.guard import WebhookGuard
 from webhook_guard.joblog.retention import delete
@@ -19,6 +20,10 @@ from webhook_guard.stores.keys import make_key
 from webhook_guard.upgrade.migration import require_migrated
 
 NO_ENDPOINTS = "there is no endpoint; if a factory or another module adds them, name that, as in 'main:create_app()'"
+_NO_APP = (
+    "no app here has this guard, so its paths would answer 404: call guard.init_app(app), or under Django set "
+    "MIDDLEWARE and WEBHOOK_GUARD. If another module does that, check its app instead"
+)
 
 
 @click.command()
@@ -31,7 +36,7 @@ def check(app: str, as_json: bool) -> None:
     every subscription. The exit status is 1 if any of that fails, or if jobs wait for a handler that the app lacks.
     Warnings leave it 0.
     """
-    reports = [_examine(service) for service in services_of(app, None)]
+    reports = [_examine(service, app) for service in services_of(app, None)]
     if as_json:
         terminal.print_json(reports if len(reports) > 1 else reports[0])
     else:
@@ -53,10 +58,12 @@ def unclaimed_warnings(service: Service) -> list[str]:
     ]
 
 
-def _examine(service: Service) -> dict[str, Any]:
+def _examine(service: Service, app: str) -> dict[str, Any]:
     runtime, is_guard = runtime_of(service), isinstance(service, WebhookGuard)
     endpoints = list(receiver_of(service).endpoints.values()) if is_guard else []
     warnings = [NO_ENDPOINTS] if is_guard and not endpoints else []
+    if endpoints and not is_served(service, app):
+        warnings.append(_NO_APP)
     warnings += [
         f"{endpoint.path} has no handler, so its events will be unhandled"
         for endpoint in endpoints

@@ -12,8 +12,9 @@ import click
 
 from webhook_guard.cli.terminal import note
 from webhook_guard.errors import ConfigError, Rejected
+from webhook_guard.events import Event
 from webhook_guard.providers import Provider, SignedRequest
-from webhook_guard.providers.request import normalise_headers
+from webhook_guard.providers.request import Request, normalise_headers
 from webhook_guard.providers.shared_token import TokenKey
 from webhook_guard.receiving.exports import Export, Recipe
 
@@ -36,6 +37,7 @@ class Draft:
 
     def __post_init__(self) -> None:
         self._now = time.time()
+        self.types_read: list[str] = []  # Once it is signed: the types that a receiver will find.
         # It shows how a receiver would read a request, without fetching or looking up a key.
         self._twin = self.provider.with_throwaway_key()
 
@@ -68,6 +70,7 @@ class Draft:
                 payload = self._payload(data, complete or (stale and time_is_in_body))
                 payload = self._with_dedupe_key(payload) if duplicate else payload
             signed = self._sign(self.provider, payload, self.private_key)
+            self.types_read = [event.type for event in self._examine(payload)[1]]
             return self._tamper(signed, payload) if tampered else signed
         except ConfigError as error:
             raise click.UsageError(str(error).replace("private_key=", "--private-key")) from None
@@ -118,15 +121,20 @@ class Draft:
 
     def _has_dedupe_key(self, payload: Any) -> bool | None:
         """Say whether a receiver would know a duplicate of this payload. None means that it would find no event."""
+        request, events = self._examine(payload)
+        if not events:
+            return None
+        return any(self._twin.identity(event, request, position) is not None for position, event in enumerate(events))
+
+    def _examine(self, payload: Any) -> tuple[Request, list[Event]]:
+        """Return the request as a receiver would have it, and the events that it would find."""
         twin = self._twin
         request = twin.request(*self._as_received(payload), "POST", self._now, {})
         try:
             events = twin.examine(request, twin.keyring.fixed or ())
         except Rejected:
-            return None
-        if not isinstance(events, list) or not events:
-            return None
-        return any(twin.identity(event, request, position) is not None for position, event in enumerate(events))
+            return request, []
+        return request, events if isinstance(events, list) else []
 
     def _as_received(self, payload: Any) -> SignedRequest:
         """Return the twin's request, with the extra headers apart from those that would replace its signature."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -13,6 +14,7 @@ from webhook_guard.cli.credentials import SECRET_VARIABLE, for_signing, provider
 from webhook_guard.cli.drafts import Draft
 from webhook_guard.cli.posting import STAND_IN, Answer, as_curl, post
 from webhook_guard.errors import ConfigError
+from webhook_guard.log import printable
 from webhook_guard.receiving.exports import Export
 from webhook_guard.sending.http.redaction import redacted
 
@@ -60,7 +62,7 @@ def send(
 
     \b
     webhook-guard send http://localhost:8000/webhooks/stripe \\
-        --provider stripe --secret whsec_test --data @event.json
+        --provider stripe --secret whsec_test --data "@event.json"
     """
     export = None if event is None else _read_export(event)
     if export:
@@ -108,6 +110,8 @@ def send(
             _print_answer(answers[-1])
     if as_json:
         terminal.print_json([answer._asdict() for answer in answers])
+    if advice := _advice(answers[0], draft):
+        terminal.note(f"Note: {advice}")
     if not all(200 <= answer.status < 300 for answer in answers):
         raise click.exceptions.Exit(1)
 
@@ -127,6 +131,24 @@ def _with_query_of(source: str, url: str) -> str:
 def _without(secrets: list[str], answer: Answer) -> Answer:
     location = answer.location and redacted(answer.location, "", False, secrets)
     return answer._replace(location=location, body=redacted(answer.body, "", False, secrets))
+
+
+def _advice(answer: Answer, draft: Draft) -> str | None:
+    """Say why no handler ran, where the answer alone does not."""
+    listing = "`webhook-guard check app:guard` lists"
+    if answer.status == 404:
+        return f"no endpoint has this path, or the app lacks guard.init_app(app). {listing} the paths."
+    word = None
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        word = json.loads(answer.body)["status"]
+    # The reply that a vendor requires is the same whatever happened.
+    may_be_unhandled = word is None and answer.status < 300 and draft.provider.event_type is not None
+    if draft.types_read[:1] == [""] and (word == "unhandled" or may_be_unhandled):
+        return 'the event has no type, so only a handler for "*" runs. Give it one with --type.'
+    if word == "unhandled":
+        what = f'the type "{printable(draft.types_read[0])}"' if draft.types_read else "this request"
+        return f"no handler matches {what}. {listing} the handlers."
+    return None
 
 
 def _print_answer(answer: Answer) -> None:

@@ -8,14 +8,15 @@ from contextlib import contextmanager, redirect_stdout
 from functools import reduce
 from importlib import import_module
 from inspect import iscoroutinefunction, isfunction
+from pathlib import Path
 from typing import Any
 
 import click
 
 from webhook_guard.cli.failures import describe
-from webhook_guard.service import Service
+from webhook_guard.service import Service, runtime_of
 
-_TARGET = re.compile(r"([\w./\\-]+):([^\W\d][\w.]*)(\(\))?")
+_TARGET = re.compile(r"([\w./\\-]+|.+\.py):([^\W\d][\w.]*)(\(\))?")
 
 
 def app_and_word(words: Sequence[str], may_be_app: bool) -> tuple[str | None, str | None]:
@@ -31,7 +32,7 @@ def app_and_word(words: Sequence[str], may_be_app: bool) -> tuple[str | None, st
     if words and (match := _TARGET.fullmatch(words[0])):
         if may_be_app:
             return words[0], None
-        if os.path.isfile(f"{match[1].removesuffix('.py').replace('.', '/')}.py"):
+        if os.path.isfile(match[1]) or os.path.isfile(f"{match[1].removesuffix('.py').replace('.', '/')}.py"):
             raise click.UsageError(f"give an id after {words[0]}")
     return None, words[0] if words else None
 
@@ -40,9 +41,10 @@ def load(target: str) -> Any:
     """Return the object at `module:name`, or what `module:name()` makes. The current folder is importable."""
     if not (match := _TARGET.fullmatch(target.strip())):
         raise click.UsageError("an app is named as module:variable, such as app:guard; a store's URL follows --store")
-    module_name = re.sub(r"[/\\]", ".", match[1].removesuffix(".py")).lstrip(".")
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
+    root, module_name = _locate(match[1])
+    for folder in (os.getcwd(), str(root)):
+        if folder not in sys.path:
+            sys.path.insert(0, folder)
     if os.environ.get("DJANGO_SETTINGS_MODULE"):
         with _users_code("setting Django up"):
             import_module("django").setup()
@@ -58,6 +60,23 @@ def load(target: str) -> Any:
         return found() if match[3] else found
 
 
+def _locate(name: str) -> tuple[Path, str]:
+    """Return the folder to import a module or a file from, and the module's name there."""
+    root, name = Path.cwd(), os.path.expanduser(name.replace("\\", "/"))
+    if "/" not in name:
+        return root, name.removesuffix(".py").lstrip(".")
+    path = Path(os.path.abspath(name.removesuffix(".py")))
+    if not path.is_relative_to(root) or not re.fullmatch(r"[\w/-]+", path.relative_to(root).as_posix()):
+        if not (os.path.isfile(f"{path}.py") or path.is_dir()):
+            raise click.UsageError(f"there is no file {path}.py")
+        root = next((folder for folder in path.parents if not (folder / "__init__.py").exists()), path.parent)
+    return root, ".".join(path.relative_to(root).parts)
+
+
+def _module_of(target: str) -> str:
+    return _locate(target.strip().rpartition(":")[0])[1]
+
+
 def load_quietly(target: str) -> Any:
     """Do as `load`, and keep what the app prints meanwhile out of the result."""
     with redirect_stdout(sys.stderr):
@@ -70,13 +89,26 @@ def services_in(found: Any, target: str, kind: type[Service] = Service) -> list[
     if not services:
         wanted = "WebhookGuard or a Sender" if kind is Service else kind.__name__
         hint = f"; if it is a factory, write '{target}()'" if isfunction(found) else ""
-        hint = hint or _suggestion(target.partition(":")[0], kind)
+        hint = hint or _suggestion(_module_of(target), kind)
+        if callable(found) and not isfunction(found):
+            hint += f"{'' if hint else '.'} An app has one after init_app(app)."
         raise click.UsageError(f"{target} is a {type(found).__name__}, not a {wanted} or an app that has one{hint}")
     for service in services:
         click.get_current_context().call_on_close(service.close)
         if _django_settings():
             import_module("webhook_guard.integrations.django").manage_connections(service)
     return services
+
+
+def is_served(service: Service, target: str) -> bool:
+    """Say whether an app is seen to have this service, once `target` has been loaded."""
+    runtime = runtime_of(service)
+    if runtime.surroundings.app is not None or runtime.lifespan or target.strip().endswith("()"):
+        return True
+    if _django_settings() and import_module("webhook_guard.integrations.django").serves(service):
+        return True
+    apps = filter(callable, list(vars(sys.modules[_module_of(target)]).values()))
+    return any(service in _search(app, {}) for app in apps if not isinstance(app, type))
 
 
 def _search(found: Any, seen: dict[int, Any]) -> Iterator[Service]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from codecs import BOM_UTF16_LE
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeAlias
@@ -9,10 +10,14 @@ from urllib.parse import quote, urlsplit
 
 import click
 
+from webhook_guard.cli.terminal import note
+
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _SPAN = re.compile(r"(\d{1,5}(?:\.\d+)?) ?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)(?: ago)?")
+# JSON whose quotes a shell has removed, or has left with their backslashes, or that is still inside single quotes.
+_MANGLED_JSON = re.compile(r"""\s*('[\[{]|[\[\s]*\{\s*(\\"|[\w$@.-]+\s*:))""")
 HEADER_LINE = re.compile(r"([\w!#$%&'*+.^`|~-]+)[ \t]*:(.*)", re.ASCII)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -100,7 +105,12 @@ def file_text(path: str) -> str:
 def body(text: str) -> bytes:
     """Read a body that is given as itself, or as @FILE."""
     if text.startswith("@"):
-        return file_bytes(text[1:])
+        content = file_bytes(text[1:])
+        if content.startswith(BOM_UTF16_LE):
+            note("Note: the body is UTF-16, as Windows PowerShell's > writes it. Save it as UTF-8.")
+        return content
     if os.path.isfile(text):
-        raise click.BadParameter(f"{text} is a file; to use its content, write @{text}")
+        raise click.BadParameter(f'{text} is a file; to use its content, write "@{text}"')
+    if _MANGLED_JSON.match(text):
+        note('Note: the body is not JSON; the shell may have changed its quotes. Save it, and write --data "@FILE".')
     return os.fsencode(text)

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import ContextVar
 from functools import partial
+from inspect import signature
 from typing import Any
 
 from webhook_guard.errors import ConfigError
@@ -16,6 +17,10 @@ from webhook_guard.service import Service, runtime_of
 
 # An app factory may give one guard several Flask apps. A request uses its own, and the worker the latest.
 _serving: ContextVar[Any] = ContextVar("serving")
+_WITHOUT_INIT_APP = (
+    "Django takes the settings MIDDLEWARE and WEBHOOK_GUARD. Wrap any other, as in "
+    "app = WSGIMiddleware(app, guard) or app = ASGIMiddleware(app, guard)"
+)
 
 
 class _FlaskMiddleware(WSGIMiddleware):
@@ -31,7 +36,7 @@ class _FlaskMiddleware(WSGIMiddleware):
 
 def add_guard(app: Any, guard: Service) -> None:
     """Put a guard's middleware into an app."""
-    if _adopt(app, guard):
+    if _adopt(app, guard, _WITHOUT_INIT_APP):
         app.wsgi_app = middleware = _FlaskMiddleware(app.wsgi_app, guard)
         middleware.flask = app
     else:
@@ -42,7 +47,7 @@ def add_guard(app: Any, guard: Service) -> None:
 
 def add_sender(app: Any, sender: Service) -> None:
     """Have a sender's worker start and stop with an app."""
-    if not _adopt(app, sender):
+    if not _adopt(app, sender, "With any other, call sender.start() as the app starts, or run `webhook-guard worker`"):
         app.add_middleware(LifespanMiddleware, service=sender)
         return
     inner = app.wsgi_app
@@ -104,13 +109,21 @@ def _solve_lifespan_dependencies(router: Any, guard: Service) -> None:
     router.lifespan_context = lifespan
 
 
-def _adopt(app: Any, service: Service) -> bool:
+def _takes_asgi_middleware(app: Any) -> bool:
+    """Falcon has an `add_middleware` too, for middleware of its own kind."""
+    try:
+        signature(app.add_middleware).bind(ASGIMiddleware, guard=None)
+    except (AttributeError, TypeError):
+        return False
+    return True
+
+
+def _adopt(app: Any, service: Service, otherwise: str) -> bool:
     """Make `app` the one that the service's jobs run in, and return whether it is Flask's."""
-    is_flask = hasattr(app, "wsgi_app")
-    if not is_flask and not hasattr(app, "add_middleware"):
-        raise ConfigError(
-            "init_app takes a Flask, FastAPI or Starlette app; wrap any other in ASGIMiddleware or WSGIMiddleware"
-        )
+    is_flask = hasattr(app, "wsgi_app") and hasattr(app, "extensions")
+    if not is_flask and not _takes_asgi_middleware(app):
+        given = f"the class {app.__name__}" if isinstance(app, type) else f"a {type(app).__name__}"
+        raise ConfigError(f"init_app takes a Flask, FastAPI or Starlette app, not {given}. {otherwise}")
     surroundings = runtime_of(service).surroundings
     surroundings.app = app
     if is_flask:

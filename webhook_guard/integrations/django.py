@@ -206,6 +206,13 @@ def configured_guard() -> Service:
     return guard
 
 
+def serves(guard: Service) -> bool:
+    """Say whether the settings have both `GuardMiddleware` and this guard."""
+    classes = [each for each in map(import_string, settings.MIDDLEWARE) if isinstance(each, type)]
+    has_middleware = any(issubclass(each, GuardMiddleware) for each in classes)
+    return has_middleware and hasattr(settings, "WEBHOOK_GUARD") and configured_guard() is guard
+
+
 def manage_connections(guard: Service) -> None:
     """Give each handler, hook and key lookup of a guard or a sender a `CleanSlate`, even before `django.setup()`."""
     runtime_of(guard).surroundings.scopes["django"] = CleanSlate

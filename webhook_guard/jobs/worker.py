@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import math
 import os
 import sys
 import threading
@@ -26,6 +27,7 @@ _LONGEST_BACKOFF = 5.0
 _BUSY_PAUSE = 0.02
 GRACE = 20.0
 _RESTART_AFTER = 1.0
+_SILENT_WAIT = 0.5
 
 
 class Worker:
@@ -66,8 +68,12 @@ class Worker:
                 self._runner.loop.call_soon_threadsafe(self._ring)
 
     def stop(self, grace: float | None) -> None:
-        """Take no more jobs, and give the running ones `grace` seconds. Any thread may call this."""
-        self._grace, self._is_stopping, self._is_woken, self._slots.claimer = grace, True, False, None
+        """Take no more jobs, and give the running ones `grace` seconds. The shortest grace that is given holds.
+
+        Any thread may call this.
+        """
+        self._grace = min((each for each in (grace, self._grace) if each is not None), default=None)
+        self._is_stopping, self._is_woken, self._slots.claimer = True, False, None
         self.wake()
 
     async def run(self) -> int:
@@ -79,8 +85,7 @@ class Worker:
         try:
             await self._claim_until_done()
             slots.give_back()
-            if slots.tasks:
-                await asyncio.wait(slots.tasks, timeout=self._grace)
+            await self._wait_out_grace()
         finally:
             self._engine.listeners.remove(self.wake)
             if stop_listening:
@@ -94,6 +99,27 @@ class Worker:
         with suppress(StoreUnavailable):
             await self._runner.wait(self._engine.commit(()))
         return slots.attempts
+
+    async def _wait_out_grace(self) -> None:
+        began, is_told = time.monotonic(), self._until_idle
+        while self._slots.tasks:
+            waited, grace = time.monotonic() - began, math.inf if self._grace is None else self._grace
+            if waited >= grace:
+                return
+            if waited >= _SILENT_WAIT and not is_told:
+                is_told, limit = True, "" if self._grace is None else f" up to {grace:g} s"
+                logger.warning(
+                    "the worker is stopping, and waits%s for %s. Ctrl-C ends the wait; what is cut off runs again",
+                    limit,
+                    self._running(),
+                )
+            self._alarm.clear()
+            await self._sleep(min(grace - waited, _SILENT_WAIT))
+
+    def _running(self) -> str:
+        claims = [claim for claim in self._slots.tasks.values() if claim]
+        names = sorted({each._lease.job for claim in claims for each in claim.executions if each._lease})
+        return f"{len(claims)} running job{'s' * (len(claims) > 1)} ({', '.join(names)})" if claims else "a hook"
 
     async def _claim_until_done(self) -> None:
         backoff = 0.0
@@ -192,8 +218,12 @@ class Supervisor:
     def stop(self, grace: float | None) -> None:
         """Stop the worker and wait for it. On its own loop this cannot wait, and so only asks."""
         self._ask_to_stop(grace)
-        while self._is_stopping():
-            time.sleep(0.005)
+        try:
+            while self._is_stopping():
+                time.sleep(0.005)
+        except KeyboardInterrupt:  # Or the wait would go on at exit.
+            end_graces()
+            raise
 
     async def astop(self, grace: float | None) -> None:
         """Stop the worker, and wait for it on the running loop."""
@@ -237,13 +267,32 @@ class Supervisor:
 _supervisors: weakref.WeakSet[Supervisor] = weakref.WeakSet()
 
 
+def end_graces() -> None:
+    """Stop this process's workers with no more waiting. It takes no lock, so a signal's handler may call it."""
+    for supervisor in _running_here():
+        supervisor.is_asked_to_stop = True
+        if worker := supervisor._worker:
+            worker.stop(0)
+
+
+def _running_here() -> list[Supervisor]:
+    return [each for each in _supervisors if each.is_running and each._pid == os.getpid()]
+
+
 @atexit.register
 def _stop_workers() -> None:
     """Stop in good order, since WSGI has no shutdown event. When this does not run, leases recover the jobs."""
-    running = [each for each in _supervisors if each.is_running and each._pid == os.getpid()]
-    with suppress(RuntimeError):
+    running = _running_here()
+
+    def wait(grace: float) -> None:
         for supervisor in running:
-            supervisor._ask_to_stop(GRACE)
-        deadline = time.monotonic() + GRACE + 2
+            supervisor._ask_to_stop(grace)
+        deadline = time.monotonic() + grace + 2
         while time.monotonic() < deadline and any(supervisor._is_stopping() for supervisor in running):
             time.sleep(0.01)
+
+    with suppress(RuntimeError, KeyboardInterrupt):
+        try:
+            wait(GRACE)
+        except KeyboardInterrupt:
+            wait(0)

@@ -1,13 +1,15 @@
 """Starting and stopping a guard's or a sender's worker with an ASGI app."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, MutableMapping
-from contextlib import asynccontextmanager
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, MutableMapping
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any
 
 from webhook_guard.concurrency import LoopRunner
 from webhook_guard.errors import WebhookGuardError
+from webhook_guard.jobs.worker import end_graces
 from webhook_guard.service import Service, runtime_of
 
 ASGIMessage = MutableMapping[str, Any]
@@ -61,7 +63,8 @@ class LifespanMiddleware:
             app_takes_part = True
             message = await receive()
             if message["type"] == "lifespan.shutdown" and _OURS not in scope:
-                await self.service.astop()  # First, while the app's own resources are still there for handlers.
+                with _hurried_by_ctrl_c():
+                    await self.service.astop()  # First, while the app's own resources are still there for handlers.
             return message
 
         async def watch_send(message: ASGIMessage) -> None:
@@ -81,6 +84,25 @@ class LifespanMiddleware:
         if not app_takes_part:  # As with Django, which raises on any lifespan scope.
             for _ in ("startup", "shutdown"):
                 await watch_send({"type": f"{(await watch_receive())['type']}.complete"})
+
+
+@contextmanager
+def _hurried_by_ctrl_c() -> Iterator[None]:
+    """A server that has begun the lifespan's shutdown no longer acts on Ctrl-C.
+
+    SIGTERM is left alone, since a reloader or a process manager sends it to a server that is already stopping.
+    """
+    servers: Any = signal.getsignal(signal.SIGINT)
+
+    def hurry(*arguments: Any) -> None:
+        end_graces()
+        servers(*arguments)
+
+    with ExitStack() as undo:
+        if callable(servers):
+            with suppress(ValueError):  # Only the main thread has signals.
+                undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, hurry))
+        yield
 
 
 def _lifespan_state(request_state: Mapping[str, Any]) -> dict[str, Any] | None:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from webhook_guard.concurrency import Runner
@@ -22,6 +23,7 @@ from webhook_guard.receiving import runs
 from webhook_guard.receiving.endpoints import Endpoint
 from webhook_guard.receiving.exchange import Exchange
 from webhook_guard.receiving.intake import Intake
+from webhook_guard.receiving.near_misses import NearMisses
 from webhook_guard.replies import Reply
 from webhook_guard.signatures import Key
 
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 _LARGE_TO_HASH, _LARGE_TO_PARSE = 512 * 1024, 8 * 1024
 _LOOKUPS_PART = 0.8  # Of the time for which the vendor waits.
 _BEFORE_THE_SIGNATURE = ("body_too_large", "body_timeout", "incomplete_body", "length_required", "https_required")
+_TYPE_OF = attrgetter("type")
 _ACCEPTED = {
     word: Reply(json={"status": word}) for word in ("handled", "queued", "duplicate", "discarded", "unhandled")
 }
@@ -44,6 +47,7 @@ class Pipeline:
     def __init__(self, receiver: "Receiver", endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self._receiver = receiver
+        self._near_misses = NearMisses(endpoint)
         steps = type(endpoint.provider)
         may_parse_first = steps.authenticate is not Provider.authenticate or steps.message is not Provider.message
         self._large = _LARGE_TO_PARSE if may_parse_first else _LARGE_TO_HASH
@@ -59,8 +63,9 @@ class Pipeline:
         engine = receiver.engine() if receiver.store else None
         intake = Intake(self._receiver, engine, endpoint, exchange, request)
         outcome, detail = "aborted", ""
+        types: list[str] = []
         try:
-            if reply := await self._receive(exchange, request, intake, runner):
+            if reply := await self._receive(exchange, request, intake, types, runner):
                 outcome = "handshake"
             else:
                 # This is asked first, so that the parsed body can be let go while the request waits for the store.
@@ -72,6 +77,9 @@ class Pipeline:
                 outcome, reply = intake.verdict._value_, self._answer(intake, acknowledgement)
                 if outcome == "duplicate" and engine:
                     receiver.rejections.note_duplicate(endpoint.name, intake.tenant)
+                for type in types:
+                    if not endpoint._matching.get(type):  # The cache is read so that a handled event costs no call.
+                        self._near_misses.note(type)
         except Rejected as rejection:
             outcome, detail, reply = rejection.reason, rejection.detail, self._refusal(rejection)
             if outcome == "malformed_payload" and engine and endpoint.provider.punishes_errors:
@@ -94,8 +102,10 @@ class Pipeline:
             await runner.stand_aside()  # Or a flood of forgeries would hold up the genuine events.
         return reply
 
-    async def _receive(self, exchange: Exchange, request: Request, intake: Intake, runner: Runner) -> Reply | None:
-        """Give the request's authentic events to `intake`, or return the reply to a handshake, or raise `Rejected`."""
+    async def _receive(
+        self, exchange: Exchange, request: Request, intake: Intake, types: list[str], runner: Runner
+    ) -> Reply | None:
+        """Give the authentic events to `intake` and list their `types`, or answer a handshake, or raise `Rejected`."""
         endpoint, provider = self.endpoint, self.endpoint.provider
         exchange.check_length(request.limit)
         if endpoint.require_https and not exchange.is_https:
@@ -122,6 +132,7 @@ class Pipeline:
                 if isinstance(received, Reply):
                     return received
                 intake.identify(received)
+                types += map(_TYPE_OF, received)
                 return None
             except Exception as error:
                 raise await self._refused(self._as_rejection(error, request), request, keys, intake, runner) from None
