@@ -215,7 +215,7 @@ def test_a_server_that_is_not_there(run):
         (("-p", "github", "--secret", "s", "--type", "a\nb"), "control character"),
         ((*STRIPE, "--set", "colour=red"), "it has livemode, tolerance"),
         ((*STRIPE, "-d", "@missing.json"), "cannot read missing.json"),
-        ((*STRIPE, "-d", "event.json"), "write @event.json"),
+        ((*STRIPE, "-d", "event.json"), 'write "@event.json"'),
         ((*STRIPE, "-d", "{broken", "--type", "a"), "not JSON"),
     ],
 )

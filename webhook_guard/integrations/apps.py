@@ -122,7 +122,8 @@ def _adopt(app: Any, service: Service, otherwise: str) -> bool:
     """Make `app` the one that the service's jobs run in, and return whether it is Flask's."""
     is_flask = hasattr(app, "wsgi_app") and hasattr(app, "extensions")
     if not is_flask and not _takes_asgi_middleware(app):
-        given = f"the class {app.__name__}" if isinstance(app, type) else f"a {type(app).__name__}"
+        kind = type(app)
+        given = f"the class {app.__name__}" if isinstance(app, type) else f"{kind.__module__}.{kind.__name__}"
         raise ConfigError(f"init_app takes a Flask, FastAPI or Starlette app, not {given}. {otherwise}")
     surroundings = runtime_of(service).surroundings
     surroundings.app = app
