@@ -10,6 +10,7 @@ from webhook_guard.cli.explain import explain
 from webhook_guard.cli.failures import Program
 from webhook_guard.cli.keygen import keygen
 from webhook_guard.cli.migrate import migrate
+from webhook_guard.cli.openapi import openapi
 from webhook_guard.cli.problems import health, problems
 from webhook_guard.cli.rejections import rejections
 from webhook_guard.cli.send import send
@@ -36,6 +37,7 @@ def _group(kind: Kind, *its_own: click.Command) -> click.Group:
         catch_up,
         _group(DELIVERIES, actions.resend),
         subscriptions,
+        openapi,
         worker,
         migrate,
         check,

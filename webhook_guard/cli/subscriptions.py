@@ -3,9 +3,9 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -14,6 +14,8 @@ from webhook_guard.cli import terminal, values, views
 from webhook_guard.cli.sources import app_or_store, app_or_store_and, open_box
 from webhook_guard.cli.targets import app_and_word
 from webhook_guard.joblog.entries import DELIVERIES, Status
+from webhook_guard.sending.catalogue import TEST_TYPE
+from webhook_guard.sending.outbox import Outbox
 from webhook_guard.sending.sender import Sender
 from webhook_guard.sending.subscriptions import ACTIVE, DISABLED, Stored, Subscription
 from webhook_guard.sending.tenants import BaseSender
@@ -79,7 +81,9 @@ def show(words: list[str], store: str | None, full_urls: bool, as_json: bool) ->
         "Description": each.description or None,
         "URL": each.url,
         "Types": ", ".join(each.types),
+        "Version": each.version,
         "Scheme": each.scheme,
+        "Old secret": f"signs until {terminal.when(expiry)} UTC" if (expiry := each.old_secret_expires_at) else None,
         "Rate": f"{each.rate:g} a second" if each.rate else None,
         "Ordered": "yes" if each.ordered else None,
         "Created": f"{terminal.when(each.created_at)} UTC",
@@ -102,6 +106,27 @@ def enable(words: list[str], store: str | None, discard_held: bool, yes: bool) -
     with terminal.progress("Enabling"):
         box.directory.enable(id, discard_held)
     terminal.line(f"Enabled {id}, and {'discarded' if discard_held else 'queued'} {DELIVERIES.counted(held)}.")
+
+
+@subscriptions.command()
+@_one
+@click.option("--since", type=values.moment, required=True, metavar="TIME", help="From 2h or 3d ago, or a date (UTC).")
+@click.option("--until", type=values.moment, metavar="TIME", help="Up to then.")
+@click.option("--include-succeeded", is_flag=True, help="Also repeat those that succeeded.")
+def recover(
+    words: list[str],
+    store: str | None,
+    since: datetime | timedelta,
+    until: datetime | timedelta | None,
+    include_succeeded: bool,
+) -> None:
+    """Send now what a subscription has missed: the dead, and those that wait to retry."""
+    box, id = _open(words, store)
+    with terminal.progress("Recovering") as progress:
+        count = cast(Outbox, box.log)._recover(id, since, until, include_succeeded, progress)
+    terminal.line(f"Queued {DELIVERIES.counted(count)} for {id}.")
+    if count and box.directory.get(id)[1].disabled_reason:
+        terminal.note("It is disabled, so they are held until it is enabled.")
 
 
 @subscriptions.command()
@@ -131,16 +156,16 @@ def rotate(words: list[str], store: str | None, grace: timedelta, as_json: bool)
 
 @subscriptions.command()
 @_one
-@click.option("--type", type=str.strip, default="webhook.test", help="The message's type (webhook.test).")
-@click.option("-d", "--data", type=values.body, default="{}", metavar="@FILE", help="Its data: JSON, or @FILE.")
+@click.option("--type", type=str.strip, default=TEST_TYPE, help=f"The message's type ({TEST_TYPE}).")
+@click.option("-d", "--data", type=values.body, metavar="@FILE", help="JSON or @FILE, in place of the type's example.")
 @values.json_option
-def test(words: list[str], store: str | None, type: str, data: bytes, as_json: bool) -> None:
+def test(words: list[str], store: str | None, type: str, data: bytes | None, as_json: bool) -> None:
     """Post one message to a subscription now. Needs the key.
 
     It is not stored or retried. The exit status is 1 unless the subscriber accepts it.
     """
     try:
-        document = json.loads(data)
+        document = None if data is None else json.loads(data)
     except (ValueError, RecursionError) as error:
         raise click.UsageError(f"--data is not JSON: {error}") from None
     box, id = _open(words, store)
@@ -182,12 +207,12 @@ def _sender(box: Box) -> BaseSender:
 
 
 def _shown(box: Box, row: Row, stored: Stored, full_url: bool = False) -> Subscription:
-    if not full_url:
-        return stored.shown(row)
-    if stored.target is None:  # Format 1 kept it in the clear, and no process with the key has opened the store since.
-        return stored.shown(row, (stored.url, {}))
-    vault = box.runtime.poster.vault if isinstance(box.runtime, Transmitter) else Vault(None)
-    return stored.shown(row, stored.open_target(vault, row.key))
+    transmitter, target = box.runtime if isinstance(box.runtime, Transmitter) else None, None
+    if full_url and stored.target is None:
+        target = stored.url, dict[str, str]()  # Format 1 kept it in the clear, and no process has sealed it since.
+    elif full_url:
+        target = stored.open_target(transmitter.poster.vault if transmitter else Vault(None), row.key)
+    return stored.shown(row, target, "", box.engine.now(), transmitter.catalogue.oldest if transmitter else None)
 
 
 def _waiting(box: Box, id: str) -> dict[Status, int]:

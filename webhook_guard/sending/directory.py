@@ -51,15 +51,15 @@ class Directory:
                 return row, stored
         raise _not_found(id)
 
-    def list(self, tenant: Whose = ...) -> Iterator[tuple[Row, Stored]]:
-        """Yield one tenant's subscriptions, or all, newest first."""
-        store = self._engine.store
+    def list(self, tenant: Whose = ..., before: str | None = None) -> Iterator[tuple[Row, Stored]]:
+        """Yield one tenant's subscriptions, or all, newest first. With `before`, start after the one with that id."""
+        store, query = self._engine.store, _ALL if before is None else _ALL.past(self.get(before)[0])
         if tenant is ... and self._tenant is ...:
-            return _readable(chain.from_iterable(pages_of(store, _ALL)))
+            return _readable(chain.from_iterable(pages_of(store, query)))
         if tenant is not ... and self._tenant not in (..., tenant):
             return iter(())
         rows = store.named(KIND, subscriptions.label_of(self._tenant if tenant is ... else tenant))  # type: ignore[arg-type]
-        return _readable(sorted(rows, key=lambda row: row.at, reverse=True))
+        return _readable(sorted(filter(query.matches, rows), key=lambda row: (row.at, row.key), reverse=True))
 
     def add(self, tenant: str | None, describe: Callable[[str], Stored]) -> tuple[Row, Stored]:
         """Add the subscription that `describe` makes from a new id."""

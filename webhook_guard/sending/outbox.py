@@ -6,14 +6,16 @@ from functools import partial
 from typing import Any
 
 from webhook_guard.errors import ConfigError
-from webhook_guard.joblog.log import JobLog
+from webhook_guard.joblog.log import JobLog, Progress
 from webhook_guard.joblog.problems import Problem
 from webhook_guard.joblog.retention import Retention
+from webhook_guard.joblog.selections import Filters, Moment
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.records import Record
-from webhook_guard.jobs.states import SUCCEEDED
+from webhook_guard.jobs.states import DEAD, PENDING, SUCCEEDED
 from webhook_guard.sending import egress, problems
 from webhook_guard.sending.reviews import review
+from webhook_guard.sending.settings import check_flag
 from webhook_guard.stores.edits import Edit
 
 WARN_AFTER = 3600.0
@@ -46,6 +48,23 @@ class Outbox(JobLog):
 
         return self._change(self._select_to_change(ref, {}).only([SUCCEEDED]), edits, None)
 
+    def _recover(
+        self, subscription: str, since: Moment, until: Moment | None, include_succeeded: bool, progress: Progress = None
+    ) -> int:
+        """Do as `Sender.recover`, for a subscription that is known to exist."""
+        if since is None:
+            raise ConfigError("since must say how far back to go: a timedelta before now, a datetime or Unix time")
+        states = [DEAD, PENDING, *([SUCCEEDED] if check_flag(include_succeeded, "include_succeeded") else [])]
+        engine, held_for = self._engine, self.retention.bodies
+
+        def edits(records: Sequence[Record], now: float) -> Sequence[Edit[Any]]:
+            # Each falls due a moment after the one before, so that they go out in the order sent.
+            recover = partial(_recover, include_succeeded)
+            return [review(each.row, held_for, partial(recover, engine.stamp(now) - 1)) for each in records]
+
+        filters: Filters = {"endpoint": subscription, "since": since, "until": until}
+        return self._change(self._select(None, filters).only(states), edits, progress)
+
     def _replay(self, records: Sequence[Record], now: float, handler: str | None) -> Sequence[Edit[Any]]:
         return [review(each.row, self.retention.bodies, partial(_replay, now)) for each in records]
 
@@ -58,6 +77,17 @@ class Outbox(JobLog):
 
 def _replay(now: float, record: Record) -> bool:
     return sum(job.replay(now) for job in record.jobs) > 0
+
+
+def _recover(include_succeeded: bool, due: float, record: Record) -> bool:
+    if not record.row.body:
+        return False
+    [job] = record.jobs
+    if job.state is DEAD or (include_succeeded and job.state is SUCCEEDED):
+        job.rules = None  # So that it joins its line by when it was sent, and not at the back.
+        job.resend(due)
+        return True
+    return job.state is PENDING and job.attempts > 0 and job.replay(due)
 
 
 def _resend(now: float, record: Record) -> bool:

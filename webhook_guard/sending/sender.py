@@ -13,6 +13,8 @@ from webhook_guard.hooks import Function, check_callable
 from webhook_guard.integrations import apps
 from webhook_guard.joblog.retention import DAY, Retention
 from webhook_guard.jobs.retry import DEFAULT_POLICY, RetryPolicy
+from webhook_guard.sending import openapi
+from webhook_guard.sending.catalogue import Catalogue
 from webhook_guard.sending.http.addresses import AddressPolicy, check_proxy
 from webhook_guard.sending.messages import Envelope, standard_envelope
 from webhook_guard.sending.outbox import WARN_AFTER
@@ -44,7 +46,9 @@ class Sender(Service, BaseSender):
     proxy: the URL of an HTTP proxy to send through.
     user_agent: the User-Agent header of each delivery.
     envelope: makes a `Message` into its body: bytes, text, or data to write as JSON.
+    versions: the versions of the body, oldest first. The envelope is given a subscription's as `message.version`.
     schemes: further signature schemes by name. Each is a function from a secret to the provider that verifies it.
+    clock: returns Unix time. A test can pass its own, so as not to wait for a retry.
 
     The other settings are those of `WebhookGuard`.
     """
@@ -67,6 +71,7 @@ class Sender(Service, BaseSender):
         proxy: str | None = None,
         user_agent: str = "webhook-guard",
         envelope: Envelope | None = None,
+        versions: Sequence[str] | None = None,
         schemes: Mapping[str, Factory] | None = None,
         lease: Duration = 30,
         retention: Retention | Duration | None = None,
@@ -90,7 +95,7 @@ class Sender(Service, BaseSender):
             open_store(store),
             poster,
             addresses,
-            envelope or standard_envelope,
+            Catalogue(envelope or standard_envelope, versions),
             per_subscription,
             disable_after,
             warn_after,
@@ -107,6 +112,21 @@ class Sender(Service, BaseSender):
     def tenant(self, name: str) -> Tenant:
         """Return the sender's methods and outbox, confined to one tenant."""
         return Tenant(self._transmitter, name)
+
+    def event_type(self, name: str, schema: Any = None, *, description: str = "", example: Any = None) -> None:
+        """Declare a type of event. Once there is one, only declared types can be sent or subscribed to.
+
+        schema: a pydantic model, a dataclass or a `TypedDict`, which the data of each message must fit.
+        example: data that fits it, which customers are shown and `test` sends.
+        """
+        self._catalogue.declare(name, schema, description, example)
+
+    def openapi(self, *, title: str = "Webhooks", version: str = "1") -> dict[str, Any]:
+        """Return an OpenAPI 3.1 document of the declared types. A `version` of the sender's describes that one alone.
+
+        With an `envelope` of your own, the bodies have examples and no schema.
+        """
+        return openapi.document(self._catalogue, title, version)
 
     def reencrypt(self) -> int:
         """Encrypt every subscription with the first encryption key, after which the others can go. Return how many."""

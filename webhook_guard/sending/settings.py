@@ -5,8 +5,8 @@ be shown to the customer and quotes no secret.
 """
 
 import re
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from itertools import islice
 from numbers import Real
@@ -18,6 +18,7 @@ MAX_TYPES, MAX_TYPE_LENGTH = 500, 200
 MAX_HEADERS, MAX_HEADER_NAME_LENGTH, MAX_HEADERS_LENGTH = 20, 100, 8192
 MAX_DESCRIPTION_LENGTH = 1000
 MAX_TENANT_LENGTH = 1000
+MAX_VERSION_LENGTH = 100
 MIN_RATE, MAX_RATE = 0.00001, 1_000_000
 
 # What pasting leaves around a value.
@@ -32,6 +33,16 @@ _OUR_HEADERS = frozenset(
         *("connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "expect"),
     }
 )
+
+
+@contextmanager
+def field(name: str) -> Iterator[None]:
+    """Give a `ConfigError` that is raised within the name of the `field` at fault, so that a form can place it."""
+    try:
+        yield
+    except ConfigError as error:
+        vars(error)["field"] = name
+        raise
 
 
 def check_types(types: object) -> list[str]:

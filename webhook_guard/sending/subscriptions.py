@@ -1,6 +1,7 @@
 """Subscriptions, as users see them and as they are stored."""
 
 import os
+import time
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
@@ -36,6 +37,8 @@ class Subscription:
     ordered: whether its deliveries are made one at a time, in the order sent.
     failing_since: when its run of failures began, if its last attempt failed.
     paused_until: when the latest pause that the subscriber asked for ends, or ended.
+    version: that of the bodies that it gets, or None if the sender has no versions.
+    old_secret_expires_at: when the secrets from before a rotation stop signing, or None if none still does.
     secret: what the subscriber verifies with: the shared secret, or for Ed25519 the public key. Lists leave it out.
     """
 
@@ -54,6 +57,8 @@ class Subscription:
     description: str
     headers: dict[str, str] = field(repr=False, hash=False)
     secret: str = field(default="", repr=False)
+    version: str | None = None
+    old_secret_expires_at: datetime | None = None
 
     @property
     def enabled(self) -> bool:
@@ -89,6 +94,8 @@ class Stored(Struct, frozen=True, omit_defaults=True):
     is_removed: bool = False  # If so, the row stays only until its deliveries have been discarded.
     sweep: Sweep | None = None
     tripped_at: float | None = None  # When the sender disabled it.
+    version: str | None = None  # It is None if this was made before there were versions.
+    previous_version: str | None = None  # What a process that does not list `version` sends in its place.
 
     @property
     def origin(self) -> str:
@@ -124,8 +131,16 @@ class Stored(Struct, frozen=True, omit_defaults=True):
         """Say whether a new delivery can simply be made, with no order, limit or hold."""
         return not (self.disabled_reason or self.ordered or self.rate or self.paused_until > now)
 
-    def shown(self, row: Row, target: tuple[str, dict[str, str]] | None = None, secret: str = "") -> Subscription:
+    def shown(
+        self,
+        row: Row,
+        target: tuple[str, dict[str, str]] | None = None,
+        secret: str = "",
+        now: float | None = None,
+        oldest_version: str | None = None,
+    ) -> Subscription:
         """Return what users see. With no `target`, the URL is cut to its origin and the headers are left out."""
+        expiry = max((end for _, end in self.secrets if end), default=0.0)
         url, headers = target or (_origin(self.url), {})
         return Subscription(
             id=row.key,
@@ -143,6 +158,8 @@ class Stored(Struct, frozen=True, omit_defaults=True):
             description=self.description,
             headers=headers,
             secret=secret,
+            version=self.version or oldest_version,
+            old_secret_expires_at=utc(expiry) if expiry > (time.time() if now is None else now) else None,
         )
 
 

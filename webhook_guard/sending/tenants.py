@@ -16,10 +16,12 @@ from webhook_guard.errors import ConfigError, Duration, positive, seconds
 from webhook_guard.joblog.entries import Attempt, utc
 from webhook_guard.joblog.problems import Problem, listed
 from webhook_guard.joblog.retention import DAY
+from webhook_guard.joblog.selections import Moment
 from webhook_guard.log import printable
 from webhook_guard.sending import settings
+from webhook_guard.sending.catalogue import TEST_TYPE
 from webhook_guard.sending.directory import Directory
-from webhook_guard.sending.messages import DELIVER, Message, compose
+from webhook_guard.sending.messages import DELIVER, Message, check_type, compose
 from webhook_guard.sending.outbox import Outbox
 from webhook_guard.sending.schemes import MAX_LIVE_SECRETS, STANDARD
 from webhook_guard.sending.subscriptions import Stored, Subscription
@@ -31,13 +33,14 @@ class BaseSender:
     """What `Sender` and `Tenant` can both do. A method that is given an unknown subscription raises `NotFound`.
 
     What a customer has typed is checked before anything changes. A fault in it raises a `ConfigError`, whose message
-    can be shown to them.
+    can be shown to them, and whose `field` names the argument at fault.
     """
 
     def __init__(self, transmitter: Transmitter, tenant: str | None) -> None:
         engine, retention = transmitter.engine, transmitter.retention
         self.outbox = Outbox(engine, retention, tenant, transmitter.warn_after)
         self._transmitter = transmitter
+        self._catalogue = transmitter.catalogue
         self._vault, self._schemes = transmitter.poster.vault, transmitter.poster.schemes
         self._directory = Directory(engine, retention.bodies, ... if tenant is None else tenant)
         self._confined_to = tenant
@@ -66,16 +69,27 @@ class BaseSender:
         )
         return message.id
 
-    def test(self, id: str, type: str = "webhook.test", data: Any = None) -> Attempt:
+    def test(self, id: str, type: str = TEST_TYPE, data: Any = None) -> Attempt:
         """Post one message to this subscription alone, now, and return what came of it.
 
         It is not stored or retried, and a disabled subscription gets it too. If it passes, that ends a run of failures.
+        With no `data`, a declared type sends its example.
         """
         return drive(self._test(id, type, data, BLOCKING))
 
-    async def atest(self, id: str, type: str = "webhook.test", data: Any = None) -> Attempt:
+    async def atest(self, id: str, type: str = TEST_TYPE, data: Any = None) -> Attempt:
         """Do as `test`, from async code."""
         return await self._test(id, type, data, LoopRunner.current())
+
+    def recover(self, id: str, *, since: Moment, until: Moment | None = None, include_succeeded: bool = False) -> int:
+        """Make a subscription's dead deliveries, and those that wait to retry, due now, oldest first. Return how many.
+
+        since, until: when they were first sent, as a timedelta before now, a datetime or Unix time.
+        include_succeeded: also repeat those that succeeded, if their bodies are still kept.
+
+        Its order, rate and pause still apply. If it is disabled, they are held until it is enabled.
+        """
+        return self.outbox._recover(self._directory.get(id)[0].key, since, until, include_succeeded)
 
     # Subscriptions.
 
@@ -91,6 +105,7 @@ class BaseSender:
         rate: float | None = None,
         ordered: bool = False,
         description: str = "",
+        version: str | None = None,
     ) -> Subscription:
         """Add a subscription to `url` for the tenant's messages whose type matches one of `types`.
 
@@ -100,13 +115,16 @@ class BaseSender:
         rate: the most deliveries a second.
         ordered: make its deliveries one at a time, in the order sent.
         description: any text that the customer wants kept with it.
+        version: one of the sender's `versions`. By default it is the last.
         """
-        tenant, scheme, schemes = self._tenant(tenant), self._schemes.check(scheme), self._schemes
-        secret = schemes.new_secret(scheme) if secret is None else schemes.check_secret(scheme, secret)
-        change = self._change(scheme, url, types, headers, rate, ordered, description)
+        tenant = self._tenant(tenant)
+        with settings.field("scheme"):
+            blank = Stored("", [], tenant, self._schemes.check(scheme), [])
+        secret, version = self._secret(blank.scheme, secret), self._catalogue.newest if version is None else version
+        change = self._change(blank, url, types, headers, rate, ordered, description, version)
 
         def describe(id: str) -> Stored:
-            return change(id, Stored("", [], tenant, scheme, [(self._vault.seal(secret, id), None)]))
+            return change(id, replace(blank, secrets=[(self._vault.seal(secret, id), None)]))
 
         return self._with_secret(*self._directory.add(tenant, describe))
 
@@ -120,36 +138,43 @@ class BaseSender:
         rate: float | EllipsisType | None = ...,
         ordered: bool | EllipsisType = ...,
         description: str | EllipsisType = ...,
+        version: str | EllipsisType = ...,
     ) -> Subscription:
         """Change the settings that are given. The id, the secret, the log and the waiting deliveries stay."""
         row, stored = self._directory.get(id)
         self._with_secret(row, stored)  # A process with the wrong key must not encrypt anything with it.
-        change = self._change(stored.scheme, url, types, headers, rate, ordered, description)
+        change = self._change(stored, url, types, headers, rate, ordered, description, version)
         return self._with_secret(*self._directory.amend(row.key, partial(change, row.key)))
 
     def subscription(self, id: str) -> Subscription:
         """Return one subscription, with its secret."""
         return self._with_secret(*self._directory.get(id))
 
-    def subscriptions(self, tenant: str | EllipsisType | None = ..., limit: int | None = None) -> list[Subscription]:
-        """Return one tenant's subscriptions, or all, newest first and without their secrets."""
-        found = self._directory.list(tenant if tenant is ... else settings.check_tenant(tenant))
+    def subscriptions(
+        self, tenant: str | EllipsisType | None = ..., limit: int | None = None, *, before: str | None = None
+    ) -> list[Subscription]:
+        """Return one tenant's subscriptions, or all, newest first and without their secrets.
+
+        before: the id of the last subscription of the previous page.
+        """
+        found = self._directory.list(tenant if tenant is ... else settings.check_tenant(tenant), before)
         return [self._listed(row, stored) for row, stored in islice(found, limit and positive(limit, "limit"))]
 
-    def rotate(self, id: str, grace: Duration = DAY) -> Subscription:
-        """Give a subscription a new secret. Deliveries are also signed with the old one until `grace` is over."""
+    def rotate(self, id: str, grace: Duration = DAY, *, secret: str | None = None) -> Subscription:
+        """Give a subscription a new secret, or this one. The old one also signs until `grace` is over."""
         row, stored = self._directory.get(id)
-        self._with_secret(row, stored)
+        present = self._vault.open(stored.secrets[0][0], row.key)
         now = self._transmitter.clock()
-        fresh = self._vault.seal(self._schemes.new_secret(stored.scheme), row.key)
-        until = now + seconds(grace, "grace", allow_zero=True)
+        fresh = self._vault.seal(self._secret(stored.scheme, secret, present), row.key)
+        until, is_single = now + seconds(grace, "grace", allow_zero=True), self._schemes.is_single(stored.scheme)
 
         def change(stored: Stored) -> Stored:
             old = [(secret, last) for secret, end in stored.secrets if (last := min(until, end or until)) > now]
-            if len(old) > 1 and self._schemes.is_single(stored.scheme):
-                raise ConfigError(
-                    "this scheme has room for one rotation at a time: wait out its grace, or pass grace=0"
-                )
+            with settings.field("secret"):
+                if len(old) > 1 and is_single:
+                    refusal = ConfigError("there is room for one rotation at a time: wait until the old secret expires")
+                    refusal.add_note("grace=0 ends the old secrets at once")
+                    raise refusal
             return replace(stored, secrets=[(fresh, None), *old][:MAX_LIVE_SECRETS])
 
         return self._with_secret(*self._directory.amend(row.key, change))
@@ -177,11 +202,23 @@ class BaseSender:
         return given if self._confined_to is None else self._confined_to
 
     def _compose(self, type: str, data: Any, tenant: str | None, id: str | None) -> Message:
-        return compose(type, data, self._tenant(tenant), id, self._transmitter.clock(), self._transmitter.envelope)
+        message = compose(type, data, self._tenant(tenant), id, self._transmitter.clock())
+        self._catalogue.check(message.type, data)
+        return message
+
+    def _secret(self, scheme: str, given: str | None, present: str | None = None) -> str:
+        if given is None:
+            return self._schemes.new_secret(scheme)
+        with settings.field("secret"):
+            if (secret := self._schemes.check_secret(scheme, given)) == present:
+                raise ConfigError("the new secret must differ from the present one")
+            return secret
 
     async def _test(self, id: str, type: str, data: Any, runner: Runner) -> Attempt:
         row, stored = await runner.block(self._directory.get, id)
-        message, transmitter = self._compose(type, {} if data is None else data, stored.tenant, None), self._transmitter
+        transmitter, catalogue = self._transmitter, self._catalogue
+        message = compose(type, catalogue.test_data(check_type(type), data), stored.tenant, None, transmitter.clock())
+        message = catalogue.write(message, catalogue.version_for(row.key, stored))
         at, started = utc(transmitter.clock()), time.perf_counter()
         outcome = await runner.on_loop(transmitter.poster.post_once(row.key, stored, message))
         if outcome.error is None and stored.failing_since is not None:
@@ -191,18 +228,33 @@ class BaseSender:
         return Attempt(DELIVER, 1, at, outcome.ending.value, time.perf_counter() - started, *answer, *headers)
 
     def _change(
-        self, scheme: str, url: Any, types: Any, headers: Any, rate: Any, ordered: Any, description: Any
+        self,
+        present: Stored,
+        url: Any,
+        types: Any,
+        headers: Any,
+        rate: Any,
+        ordered: Any,
+        description: Any,
+        version: Any,
     ) -> Callable[[str, Stored], Stored]:
         """Check the settings that are not `...`, and return what applies them to a subscription's id and document."""
         checks: dict[str, tuple[Any, Callable[[Any], Any]]] = {
             "url": (url, self._transmitter.addresses.check_url),
-            "headers": (headers, partial(settings.check_headers, reserved=self._schemes.header_names(scheme))),
-            "types": (types, settings.check_types),
+            "headers": (headers, partial(settings.check_headers, reserved=self._schemes.header_names(present.scheme))),
+            "types": (types, partial(self._catalogue.check_patterns, kept=present.types)),
             "rate": (rate, settings.check_rate),
             "ordered": (ordered, partial(settings.check_flag, setting="ordered")),
             "description": (description, settings.check_description),
+            "version": (version, partial(self._catalogue.check_version, kept=present.version)),
         }
-        given = {name: check(value) for name, (value, check) in checks.items() if value is not ...}
+        given = {}
+        for name, (value, check) in checks.items():
+            if value is not ...:
+                with settings.field(name):
+                    given[name] = check(value)
+        if given.get("version") in self._catalogue.versions:
+            given["previous_version"] = self._catalogue.before(given["version"])
         new_url, new_headers = given.pop("url", None), given.pop("headers", None)
 
         def change(id: str, stored: Stored) -> Stored:
@@ -216,12 +268,17 @@ class BaseSender:
 
     def _listed(self, row: Row, stored: Stored) -> Subscription:
         with suppress(ConfigError):
-            return stored.shown(row, stored.open_target(self._vault, row.key))
-        return stored.shown(row)
+            return self._shown(row, stored, stored.open_target(self._vault, row.key))
+        return self._shown(row, stored, None)
 
     def _with_secret(self, row: Row, stored: Stored) -> Subscription:
         secret = self._schemes.subscribers_key(stored.scheme, self._vault.open(stored.secrets[0][0], row.key))
-        return stored.shown(row, stored.open_target(self._vault, row.key), secret)
+        return self._shown(row, stored, stored.open_target(self._vault, row.key), secret)
+
+    def _shown(
+        self, row: Row, stored: Stored, target: tuple[str, dict[str, str]] | None, secret: str = ""
+    ) -> Subscription:
+        return stored.shown(row, target, secret, self._transmitter.clock(), self._catalogue.oldest)
 
 
 class Tenant(BaseSender):

@@ -18,13 +18,15 @@ from webhook_guard.jobs.leases import Lease
 from webhook_guard.jobs.records import OUTBOX, Record, delivery_label, tenant_column
 from webhook_guard.log import logger
 from webhook_guard.sending import egress, subscriptions
+from webhook_guard.sending.catalogue import Catalogue
 from webhook_guard.sending.deliveries import DeliveryExecution, Subscriber
 from webhook_guard.sending.directory import seal_urls
 from webhook_guard.sending.http.addresses import AddressPolicy
-from webhook_guard.sending.messages import Envelope, Message, delivery_keys, fan_out
+from webhook_guard.sending.messages import Message, delivery_keys, fan_out
 from webhook_guard.sending.outbox import Outbox
 from webhook_guard.sending.posting import Poster
 from webhook_guard.sending.reviews import review, sweep_page
+from webhook_guard.sending.subscriptions import Stored
 from webhook_guard.service import Runtime
 from webhook_guard.stores import Body, Row, Store
 from webhook_guard.stores.edits import Edit, insert
@@ -53,7 +55,7 @@ class Transmitter(Runtime):
         store: Store,
         poster: Poster,
         addresses: AddressPolicy,
-        envelope: Envelope,
+        catalogue: Catalogue,
         per_subscription: int,
         disable_after: Duration | None,
         warn_after: Duration,
@@ -62,7 +64,7 @@ class Transmitter(Runtime):
         super().__init__(store, **settings)
         self.poster = poster
         self.addresses = addresses
-        self.envelope = envelope
+        self.catalogue = catalogue
         self.per_share = positive(per_subscription, "per_subscription")
         self.disable_after = None if disable_after is None else seconds(disable_after, "disable_after")
         self.held_for = self.retention.bodies
@@ -80,10 +82,11 @@ class Transmitter(Runtime):
     async def queue(self, message: Message, may_repeat: bool, join: Join | None, runner: Runner) -> None:
         """Store a message's deliveries, in the caller's transaction if there is one to `join`."""
         if self.divert:
-            return self.divert(message)
+            return self.divert(self.catalogue.write(message, self.catalogue.newest))
+        bodies = _Bodies(self.catalogue, message)
         if self.needs_starting:
             self.start(shared_loop())
-        engine, body = self.engine(), Body(token(), "", message.body)
+        engine = self.engine()
         insert_within = getattr(engine.store, "insert_within", None)
         if join and not insert_within:
             raise ConfigError("connection= needs a SQLite or PostgreSQL store in the same database")
@@ -93,11 +96,15 @@ class Transmitter(Runtime):
             wanting = await runner.wait(runner.start(_wanting, engine, message, may_repeat, pool=_READING))
         elif not wanting:
             return
-        rows = fan_out(engine, message, body, wanting)
+        rows = fan_out(engine, message, bodies.of, wanting)
+        made = {body.id: body for body in bodies.made.values()}
         if join and insert_within:
-            await join(partial(insert_within, rows, body))
+            await join(partial(_insert_within, insert_within, rows, list(made.values())))
         elif rows:
-            await runner.wait(engine.commit([insert(row) for row in rows], body))
+            if len(made) == 1:
+                await runner.wait(engine.commit([insert(row) for row in rows], made[rows[0].body or ""]))
+            else:  # A commit takes one body, and after half of two commits a repeat of the message would be ignored.
+                await runner.block(engine.store.write, [(None, row) for row in rows], made)
             engine.wake()
 
     def avoid(self, lease: Lease, error: WebhookGuardError) -> None:
@@ -154,6 +161,34 @@ class Transmitter(Runtime):
 
     async def aclose(self) -> None:
         await self.poster.aclose()
+
+
+class _Bodies:
+    """One message's bodies. Each version's is `made` when it is first needed."""
+
+    def __init__(self, catalogue: Catalogue, message: Message) -> None:
+        self._catalogue, self._message = catalogue, message
+        self.made: dict[str | None, Body] = {}
+        if not catalogue.versions:  # Data that cannot be sent is then refused even if nobody wants it.
+            self._make(None)
+
+    def of(self, id: str, stored: Stored) -> Body:
+        """Return the body that a subscription gets."""
+        version = self._catalogue.version_for(id, stored)
+        return self.made.get(version) or self._make(version)
+
+    def _make(self, version: str | None) -> Body:
+        data = self._catalogue.write(self._message, version).body
+        same = [body for body in self.made.values() if body.data == data]
+        return self.made.setdefault(version, same[0] if same else Body(token(), "", data))
+
+
+def _insert_within(
+    insert: Callable[..., transactions.Steps[None]], rows: Sequence[Row], bodies: Sequence[Body], dialect: str
+) -> transactions.Steps[None]:
+    # With nothing to insert, a connection to the wrong database is still refused.
+    for body in bodies or [Body("", "", b"")]:
+        yield from insert([row for row in rows if row.body == body.id], body, dialect)
 
 
 def _wanting(engine: Engine, message: Message, may_repeat: bool) -> Sequence[Row]:

@@ -17,7 +17,7 @@ def capture(sender: BaseSender) -> Iterator[list[Message]]:
     """Collect the messages of `sender` and its tenants in a list. None of them touches a store or the network.
 
     Each message's `data` is as a subscriber would read it from the JSON. Data that only the sender's own `envelope`
-    can write is left as it was given.
+    can write is left as it was given. If the sender has versions, each `body` is that of the newest.
     """
     transmitter, sent = transmitter_of(sender), list[Message]()
     outer = transmitter.divert
