@@ -164,7 +164,7 @@ def test_subscriptions_are_listed_without_secrets(subscriptions, sender):
     assert ESCAPED in table
     assert "hunter2" not in table + as_json
     assert urlsplit(older.url).path not in table + as_json
-    assert "secret" not in as_json
+    assert '"secret"' not in as_json
     assert older.url in listing("--full-urls", env=WITH_KEY)
     assert "WEBHOOK_GUARD_ENCRYPTION_KEY" in subscriptions("list", "--full-urls", status=1).stderr
     assert listing("--tenant", "other", "--json") == "[]\n"

@@ -25,6 +25,7 @@ CALLS = {
     "subscription": lambda me, url, id, ref, name: me.subscription(id),
     "subscriptions": lambda me, url, id, ref, name: (me.subscriptions(), me.subscriptions(name)),
     "rotate": lambda me, url, id, ref, name: me.rotate(id),
+    "recover": lambda me, url, id, ref, name: me.recover(id, since=0, include_succeeded=True),
     "disable": lambda me, url, id, ref, name: me.disable(id),
     "enable": lambda me, url, id, ref, name: me.enable(id, discard_held=name is None),
     "unsubscribe": lambda me, url, id, ref, name: me.unsubscribe(id),
