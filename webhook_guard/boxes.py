@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Self
 
 from webhook_guard.concurrency import shared_loop
-from webhook_guard.errors import NotFound
+from webhook_guard.errors import ConfigError, NotFound
 from webhook_guard.joblog.entries import DELIVERIES, EVENTS, KINDS, Entry, Kind
 from webhook_guard.joblog.health import Health, HealthCheck
 from webhook_guard.joblog.log import JobLog
@@ -22,10 +22,11 @@ from webhook_guard.sending.outbox import Outbox
 from webhook_guard.sending.subscriptions import Subscription
 from webhook_guard.service import Runtime
 from webhook_guard.stores import Store
+from webhook_guard.vault import Vault
 
 
 class Box:
-    """A log of jobs, with the `runtime` of its app. A store that is opened alone has none, and needs no key."""
+    """A log of jobs, with the `runtime` of its app. A store that is opened alone has none."""
 
     def __init__(self, kind: Kind, log: JobLog, runtime: Runtime | None) -> None:
         self.kind, self.log, self.runtime = kind, log, runtime
@@ -40,7 +41,10 @@ class Box:
     @classmethod
     def in_store(cls, kind: Kind, store: Store) -> Self:
         """Return a box of a store that has no app. It runs no job, so its engine's lease is never used."""
-        engine = Engine(store, kind.name, 30, time.time)
+        vault = None
+        with suppress(ConfigError):  # The environment may have a key, to read what is encrypted.
+            vault = Vault(None)
+        engine = Engine(store, kind.name, 30, time.time, vault=vault)
         return cls(kind, (Inbox if kind is EVENTS else Outbox)(lambda: engine, Retention()), None)
 
     @property

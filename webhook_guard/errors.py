@@ -34,7 +34,12 @@ class WebhookGuardError(Exception):
 
 
 class ConfigError(WebhookGuardError):
-    """A setting, or a use of the library, that cannot work."""
+    """A setting, or a use of the library, that cannot work.
+
+    field: the argument at fault, where a sender's customer may have typed it.
+    """
+
+    field: str | None = None
 
 
 class NotFound(ConfigError):

@@ -20,6 +20,7 @@ from webhook_guard.receiving.handlers import Handler, Registrar
 from webhook_guard.receiving.receiver import Receiver
 from webhook_guard.service import Service
 from webhook_guard.stores import StoreSetting, open_store
+from webhook_guard.vault import EncryptionKeys, Vault
 
 AroundHook = TypeVar("AroundHook", bound=Callable[[Event[Any]], Any])
 ErrorHook = TypeVar("ErrorHook", bound=Callable[[Event[Any], Any], Any])
@@ -30,6 +31,8 @@ class WebhookGuard(Service, Registrar):
 
     store: a URL or a `Store`, or None for no deduplication and no retries. If it is left out, it is
         `$WEBHOOK_GUARD_STORE`, or else `sqlite:///webhook-guard.db`.
+    encryption_key: encrypts bodies, headers, path parameters, replies, errors and steps at rest. While it is being
+        changed it is a list, newest first.
     retry: the policy of handlers that have none of their own.
     worker: whether retries and background jobs run inside the web process.
     concurrency: how many events one worker handles at once.
@@ -43,6 +46,7 @@ class WebhookGuard(Service, Registrar):
         self,
         store: StoreSetting | None = ...,
         *,
+        encryption_key: EncryptionKeys | None = None,
         retry: RetryPolicy = DEFAULT_POLICY,
         worker: bool = True,
         concurrency: int = 16,
@@ -59,6 +63,8 @@ class WebhookGuard(Service, Registrar):
             lease=lease,
             retention=retention,
             clock=clock,
+            vault=None if encryption_key is None else Vault(encryption_key),
+            encrypts=encryption_key is not None,
             explain=explain,
         )
         self.inbox = self._receiver.log
@@ -78,6 +84,7 @@ class WebhookGuard(Service, Registrar):
         require_https: bool = False,
         name: str | None = None,
         expect_every: Duration | None = None,
+        retention: Retention | Duration | None = None,
     ) -> Endpoint:
         """Guard `path`, which may hold `{parameters}`, with the scheme and keys of `provider`.
 
@@ -90,6 +97,7 @@ class WebhookGuard(Service, Registrar):
         require_https: refuse a request that the server reports as plain HTTP.
         name: what identifies the endpoint in the store. By default it is the path.
         expect_every: accepting nothing for this long is a `silent` problem.
+        retention: takes the place of the guard's. A duration changes only that of bodies.
         """
         endpoint = Endpoint(
             self._receiver.registry,
@@ -104,6 +112,7 @@ class WebhookGuard(Service, Registrar):
             require_https=require_https,
             name=name,
             expect_every=expect_every,
+            retention=Retention.of(retention, self._receiver.retention),
         )
         self._receiver.add_endpoint(endpoint)
         return endpoint

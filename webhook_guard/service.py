@@ -14,8 +14,9 @@ from webhook_guard.errors import ConfigError, Duration, StoreUnavailable, positi
 from webhook_guard.hooks import Function, Hooks, Surroundings
 from webhook_guard.joblog.alerts import LOOK_EVERY, Alerts
 from webhook_guard.joblog.health import Health, HealthCheck
-from webhook_guard.joblog.log import JobLog
+from webhook_guard.joblog.log import JobLog, Progress, total
 from webhook_guard.joblog.problems import Problem, listed
+from webhook_guard.joblog.reencryption import reencrypt
 from webhook_guard.joblog.retention import Retention
 from webhook_guard.jobs.claims import is_workable, lanes_of
 from webhook_guard.jobs.engine import Engine
@@ -28,6 +29,7 @@ from webhook_guard.log import logger
 from webhook_guard.stores import Store
 from webhook_guard.stores.commits import DEADLINE
 from webhook_guard.upgrade import migration
+from webhook_guard.vault import Vault
 
 Setup: TypeAlias = Callable[[], AbstractAsyncContextManager[Mapping[str, Any] | None]]
 
@@ -54,10 +56,13 @@ class Runtime(Executor):
         lease: Duration,
         retention: Retention | Duration | None,
         clock: Callable[[], float],
+        vault: Vault | None,
+        encrypts: bool,
     ) -> None:
         if not callable(clock):
             raise ConfigError(f"clock must be a function that returns Unix time, not {clock!r}")
         self.store = store
+        self._encryption = vault, encrypts
         self.retry = check_policy(retry)
         self.retention = Retention.of(retention)
         self.clock = clock
@@ -246,10 +251,12 @@ class Runtime(Executor):
         if self.store is None:
             raise ConfigError("this needs a store, and store=None was given")
         self._pruning = None  # A parent's thread does not come through a fork.
-        return self.engine_type(self.store, self.kind, self.lease_seconds, self.clock, [self._tell], self._open)
+        settings = (self.store, self.kind, self.lease_seconds, self.clock)
+        return self.engine_type(*settings, [self._tell], self._open, *self._encryption)
 
     def _open(self, engine: Engine) -> None:
-        self.earlier_formats = migration.migrate(engine.store)
+        self.earlier_formats = migration.migrate(engine.store.inner)
+        engine.store.enrol()
         self.on_open(engine)
 
     def _tell(self) -> None:
@@ -333,6 +340,14 @@ class Service:
         One process calls it for all. If that crashes, or the hook raises, it is called again.
         """
         return self._runtime.problem_hooks.add(hook)
+
+    def reencrypt(self, *, progress: Progress = None) -> int:
+        """Put all that is stored under the first encryption key, and return how many entries that changed.
+
+        Call it once every process has that key first. From then on the other keys can go, and a process with no key is
+        refused. Events may arrive meanwhile. It blocks, and if it is cut off, call it again.
+        """
+        return total(reencrypt(self._runtime.engine().opened()), progress)
 
     def worker_setup(self, setup: SetupHook) -> SetupHook:
         """Decorate an async generator that wraps a standalone worker's life. What it yields is `event.state`."""

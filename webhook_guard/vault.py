@@ -1,8 +1,10 @@
-"""Encrypting subscriptions' secrets, URLs and headers at rest."""
+"""The cipher and the keys with which a guard or a sender encrypts what it stores."""
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from hashlib import sha256
+from typing import TypeAlias
 
 from cryptography.exceptions import InvalidTag
 
@@ -10,14 +12,20 @@ from webhook_guard.errors import ConfigError
 from webhook_guard.signatures import BASE64
 from webhook_guard.signatures.keys import refuse_quoted, secret_bytes
 
+# One key, or while it is being changed several, newest first.
+EncryptionKeys: TypeAlias = str | bytes | Sequence[str | bytes]
+
 _SHORTEST_KEY = 32
-_NONCE = 12
+NONCE_SIZE = 12
 
 
 class Vault:
-    """AES-256-GCM. The first key encrypts and any may decrypt. A secret opens only for the owner it was sealed for."""
+    """AES-256-GCM. The first key encrypts and any may decrypt. Data opens only for the owner it was sealed for.
 
-    def __init__(self, keys: str | bytes | Sequence[str | bytes] | None) -> None:
+    `ids` tell the keys apart, and say nothing else of them.
+    """
+
+    def __init__(self, keys: EncryptionKeys | None) -> None:
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         if keys is None:
@@ -33,18 +41,26 @@ class Vault:
                 "and a comma separates keys; `webhook-guard keygen encryption` makes one"
             )
         self._ciphers = [AESGCM(sha256(b"webhook_guard vault " + material).digest()) for material in materials]
+        self.ids = [sha256(b"webhook_guard key id " + material).hexdigest()[:8] for material in materials]
+
+    def encrypt(self, data: bytes, owner: str) -> bytes:
+        """Encrypt `data` so that it opens only for `owner`. The result starts with its nonce."""
+        nonce = os.urandom(NONCE_SIZE)
+        return nonce + self._ciphers[0].encrypt(nonce, data, owner.encode())
+
+    def decrypt(self, raw: bytes, owner: str) -> bytes | None:
+        """Undo `encrypt`, or return None if no key fits."""
+        for cipher in self._ciphers:
+            with suppress(InvalidTag, ValueError):
+                return cipher.decrypt(raw[:NONCE_SIZE], memoryview(raw)[NONCE_SIZE:], owner.encode())
+        return None
 
     def seal(self, secret: str, owner: str) -> str:
-        """Encrypt `secret` so that it opens only for `owner`."""
-        nonce = os.urandom(_NONCE)
-        return BASE64.encode(nonce + self._ciphers[0].encrypt(nonce, secret.encode(), owner.encode()))
+        """Do as `encrypt`, from text to text."""
+        return BASE64.encode(self.encrypt(secret.encode(), owner))
 
     def open(self, sealed: str, owner: str) -> str:
-        """Decrypt what `seal` made, or raise `ConfigError` if no key fits."""
-        raw = BASE64.decode(sealed)
-        for cipher in self._ciphers:
-            try:
-                return cipher.decrypt(raw[:_NONCE], raw[_NONCE:], owner.encode()).decode()
-            except InvalidTag:
-                continue
-        raise ConfigError(f"no encryption key opens the secret of {owner}; list the old key after the new one")
+        """Undo `seal`, or raise `ConfigError` if no key fits."""
+        if (secret := self.decrypt(BASE64.decode(sealed), owner)) is None:
+            raise ConfigError(f"no encryption key opens the secret of {owner}; list the old key after the new one")
+        return secret.decode()

@@ -45,7 +45,9 @@ def test_a_task_runs_once_after_its_handler(new_app, protocol, background):
     assert app.drain() == []
 
 
-@pytest.mark.parametrize("ending", [RuntimeError(), Discard(), RetryLater(), Reply(400, json={"error": "no"})], ids=repr)
+@pytest.mark.parametrize(
+    "ending", [RuntimeError(), Discard(), RetryLater(), Reply(400, json={"error": "no"})], ids=repr
+)
 def test_an_attempt_that_does_not_succeed_queues_nothing(app, ending):
     with_task(app).script["a"].append(ending)
     post(app.guard, "a")

@@ -8,7 +8,7 @@ from webhook_guard.cli.catch_up import catch_up
 from webhook_guard.cli.check import check
 from webhook_guard.cli.explain import explain
 from webhook_guard.cli.failures import Program
-from webhook_guard.cli.keygen import keygen
+from webhook_guard.cli.keygen import keygen, reencrypt
 from webhook_guard.cli.migrate import migrate
 from webhook_guard.cli.openapi import openapi
 from webhook_guard.cli.problems import health, problems
@@ -32,7 +32,7 @@ def _group(kind: Kind, *its_own: click.Command) -> click.Group:
     commands=[
         send,
         explain,
-        _group(EVENTS, actions.backfill, browsing.export),
+        _group(EVENTS, actions.backfill, actions.rerun, browsing.export),
         rejections,
         catch_up,
         _group(DELIVERIES, actions.resend),
@@ -44,6 +44,7 @@ def _group(kind: Kind, *its_own: click.Command) -> click.Group:
         health,
         problems,
         keygen,
+        reencrypt,
         providers,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

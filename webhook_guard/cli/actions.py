@@ -183,7 +183,7 @@ def prune_command(kind: Kind) -> click.Command:
         "prune",
         help=f"""Delete what old, finished {kind.plural} hold.
 
-        Unfinished and dead ones are kept. An app brings its own retention. A store does not know it, so
+        Unfinished ones are kept. An app brings its own retention. A store does not know it, so
         --older-than is then required, and dedupe keys stay unless --keys-older-than is given.""",
     )
     @app_or_store(kind.example)
@@ -204,14 +204,17 @@ def prune_command(kind: Kind) -> click.Command:
                 f"a store does not know your app's retention: give {kind.example}, or an age such as --older-than 7d"
             )
         log = open_box(kind, app, store).log
-        retention = Retention(
-            log.retention.bodies if bodies is None else bodies,
-            keys if keys is not None else log.retention.keys if app else _FOREVER,
-        )
+        kept_for = keys if keys is not None or app else _FOREVER
+
+        def changed(usual: Retention) -> Retention:
+            return Retention(
+                usual.bodies if bodies is None else bodies, usual.keys if kept_for is None else kept_for, usual.dead
+            )
+
+        retention, own = changed(log.retention), {name: changed(each) for name, each in log._own_retentions().items()}
         if keys is not None and retention.keys > keys.total_seconds():
             raise click.UsageError("a key is kept at least as long as its body: lower --older-than too")
-        log.retention = retention
-        _report(kind, "pruned", "Pruned", _run("Pruning", log.prune), as_json)
+        _report(kind, "pruned", "Pruned", _run("Pruning", partial(log._prune, retention, own)), as_json)
 
     return command
 

@@ -1,4 +1,4 @@
-"""`keygen`: secrets, key pairs and the encryption key."""
+"""`keygen` makes secrets, key pairs and encryption keys, and `reencrypt` puts a new encryption key to use."""
 
 import os
 import secrets
@@ -7,6 +7,8 @@ from pathlib import Path
 import click
 
 from webhook_guard.cli import terminal, values
+from webhook_guard.cli.sources import services_of
+from webhook_guard.joblog.entries import EVENTS
 from webhook_guard.sending import schemes
 from webhook_guard.signatures import Algorithm, Ecdsa, Eddsa, Rsa
 
@@ -26,7 +28,7 @@ def keygen(kind: str, out: Path | None, as_json: bool) -> None:
 
     \b
     secret      a whsec_ signing secret (the default)
-    encryption  for Sender(encryption_key=) or $WEBHOOK_GUARD_ENCRYPTION_KEY
+    encryption  for the encryption_key of a guard or a sender
     ed25519     a private and a public key, in PEM
     ecdsa       the same, on P-256
     rsa         the same, of 2048 bits
@@ -43,6 +45,24 @@ def keygen(kind: str, out: Path | None, as_json: bool) -> None:
         terminal.print_json(keys)
     else:
         terminal.block("".join(keys.values()))
+
+
+@click.command()
+@click.argument("app", metavar=EVENTS.example)
+@values.json_option
+def reencrypt(app: str, as_json: bool) -> None:
+    """Put all that is stored under the first encryption key.
+
+    Run it once every process has that key first. Events may arrive meanwhile. If it is cut off, run it again.
+    """
+    count = 0
+    for service in services_of(app, None):
+        with terminal.progress("Encrypting") as progress:
+            count += service.reencrypt(progress=progress)
+    if as_json:
+        terminal.print_json({"reencrypted": count})
+    else:
+        terminal.line(f"Encrypted {count:,} anew. Everything is under the first key.")
 
 
 def _generate(kind: str) -> dict[str, str]:

@@ -20,8 +20,8 @@ from webhook_guard.sending.sender import Sender
 from webhook_guard.sending.subscriptions import ACTIVE, DISABLED, Stored, Subscription
 from webhook_guard.sending.tenants import BaseSender
 from webhook_guard.sending.transmitter import Transmitter
-from webhook_guard.vault import Vault
 from webhook_guard.stores import Row
+from webhook_guard.vault import Vault
 
 _WAITING: tuple[Status, ...] = ("pending", "held", "dead")
 _one = app_or_store_and(DELIVERIES.example, "ID")
@@ -202,7 +202,7 @@ def _sender(box: Box) -> BaseSender:
     return (
         BaseSender(box.runtime, None)
         if isinstance(box.runtime, Transmitter)
-        else Sender(store=box.engine.store, worker=False)
+        else Sender(store=box.engine.store.inner, worker=False)
     )
 
 

@@ -1,24 +1,17 @@
 """The pages and the actions for subscriptions. No template shows more of a URL than its origin, or any secret."""
 
-from msgspec import json
-
 from webhook_guard.boxes import Box
 from webhook_guard.dashboard import queries
 from webhook_guard.dashboard.rendering import Visit
 from webhook_guard.errors import ConfigError, NotFound
-from webhook_guard.joblog.entries import Attempt, Status, utc
-from webhook_guard.joblog.retention import delete
-from webhook_guard.log import printable
+from webhook_guard.joblog.entries import Status, utc
 from webhook_guard.replies import Reply
+from webhook_guard.sending import expiring
 from webhook_guard.sending.sender import Sender
 from webhook_guard.sending.subscriptions import Subscription
-from webhook_guard.stores import Query, Row
-from webhook_guard.stores.keys import token
 
 _WAITING: tuple[Status, ...] = ("dead", "pending", "held")
 _HEALTHS = ("active", "failing", "disabled")
-# A test's outcome is kept for the page that follows it, which any replica may serve, until a later test drops it.
-_TESTS, _KEPT_FOR = Query("dashboard-test", ["made"]), 600.0
 
 
 def health_of(subscription: Subscription) -> str:
@@ -46,7 +39,6 @@ def listing(box: Box, visit: Visit) -> Reply:
 def show(box: Box, visit: Visit) -> Reply:
     """Show one subscription as it is now, with its latest deliveries."""
     found = _named(box, visit)
-    tests = box.engine.store.get([f"{_TESTS.kind}:{found.id}:{printable(visit.query.get('test', ''))}"])
     return visit.page(
         "subscription",
         box=box,
@@ -56,7 +48,7 @@ def show(box: Box, visit: Visit) -> Reply:
         counts={status: box.log.count(status=status, endpoint=found.id, tenant=found.tenant) for status in _WAITING},
         entries=box.log.list(endpoint=found.id, tenant=found.tenant, limit=10),
         queues={found.id: found},
-        tested=json.decode(tests[0].doc, type=Attempt) if tests else None,
+        tested=expiring.find_test(box.engine, found.id, visit.query.get("test")),
     )
 
 
@@ -78,11 +70,9 @@ def disable(sender: Sender, box: Box, visit: Visit) -> Reply:
 
 def test(sender: Sender, box: Box, visit: Visit) -> Reply:
     """Send a test message."""
-    id, name, store = _named(box, visit).id, token(), box.engine.store
-    outcome, now = json.encode(sender.test(id)).decode(), box.engine.now()
-    delete(store, store.find(_TESTS._replace(before=(now - _KEPT_FOR, ""))))
-    store.write([(None, Row(f"{_TESTS.kind}:{id}:{name}", _TESTS.kind, now).changed("made", outcome))], {})
-    return visit.redirect("subscriptions/show", id=id, test=name)
+    found = _named(box, visit)
+    name = expiring.keep_test(box.engine, found, sender.test(found.id))
+    return visit.redirect("subscriptions/show", id=found.id, test=name)
 
 
 def _named(box: Box, visit: Visit) -> Subscription:

@@ -4,7 +4,7 @@ A *notice* is the row that says how much of a problem has been told, so that it 
 lost in a crash. A process's own `store` and `worker` cannot be stored, so their notices are kept in memory.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 from functools import partial
@@ -17,7 +17,7 @@ from webhook_guard.errors import StoreUnavailable
 from webhook_guard.hooks import Hooks
 from webhook_guard.joblog.entries import utc
 from webhook_guard.joblog.problems import Problem, detailed
-from webhook_guard.joblog.retention import DAY
+from webhook_guard.joblog.retention import DAY, change_each
 from webhook_guard.joblog.selections import rows_of
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.log import logger
@@ -192,6 +192,19 @@ class Alerts:
                 return len(notice.heard) >= len(hooks.functions)
             notice.has_told_beginning, notice.heard = True, []
         return False
+
+
+def forget(engine: Engine, is_unwanted: Callable[[Mapping[str, Any]], bool]) -> None:
+    """Take from some notices, chosen by their facts, all that says whom they are about. Their end is still told."""
+
+    def change(row: Row) -> Row:
+        notice = _read(row)
+        if not is_unwanted(notice.facts):
+            return row
+        notice.facts |= {"params": {}, "tenant": None, "summary": "What it was about has been erased.", "advice": ""}
+        return notice.to_row(engine.kind)
+
+    change_each(engine, Query(_kind(engine.kind), (_TOLD, _UNTOLD)), change)
 
 
 def _told(box: str, notice: Notice, taken_until: float, is_over: bool, row: Row | None) -> Row | None:

@@ -9,11 +9,15 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias, cast
 
 from webhook_guard.events import EventSource
 from webhook_guard.jobs.gates import Gate
+from webhook_guard.jobs.outcomes import FAILURES
 from webhook_guard.jobs.records import AND_PENDING, INBOX, OUTBOX, Record, tenant_of
 from webhook_guard.jobs.states import DEAD, DISCARDED, HELD, PENDING, FinishedStep, Job, Review
 
 JobState: TypeAlias = Literal["pending", "running", "held", "succeeded", "discarded", "dead"]
 Status: TypeAlias = JobState | Literal["unhandled", "pruned"]
+
+
+_SEALED = "(encrypted with a key that this process lacks)"
 
 
 class Kind(NamedTuple):
@@ -111,7 +115,8 @@ class JobEntry:
         attempts = [
             Attempt(
                 *(job.name, each.number, utc(each.started), each.ending.value, each.duration),
-                *(each.error, each.traceback, each.status, each.response),
+                *(each.error or (_SEALED if job.sealed and each.ending in FAILURES else None), each.traceback),
+                *(each.status, each.response),
                 *(each.request_headers or {}, each.response_headers or {}),
             )
             for each in job.log

@@ -68,13 +68,20 @@ class HealthCheck:
     def own_problems(self, health: Health, has_worker_stopped: bool) -> list[Problem]:
         """Return the problems that are this process's alone, given what `run` has just said."""
         box, now, owner = self._engine.kind, self._engine.now(), KINDS[self._engine.kind].owner
-        present = {"store": not health.store, "worker": has_worker_stopped}
+        lack = self._engine.store.lack if self._engine.store.is_apps else None
+        present = {"store": not health.store or bool(lack), "worker": has_worker_stopped}
         self._since = since = {kind: self._since.get(kind, now) for kind in present if present[kind]}
         found = []
         if began := since.get("store"):
-            summary = f"The {owner} has been unable to use its store since {when(began)}: {health.reasons[-1]}."
+            why = "; ".join(health.reasons[-1:])
+            summary = f"The {owner} has been unable to use its store since {when(began)}: {why}."
             cost = "vendors get 503, and those that never resend lose events" if box == INBOX else "nothing can be sent"
             advice = f"Check the database, its disk and the network to it. Meanwhile {cost}."
+            if lack:
+                summary = f"The {owner} in this process has been unable to read its store since {when(began)}: {lack}."
+                advice = (
+                    "Give it the key, and restart it. Nothing is lost: the work waits for a process that has the key."
+                )
             found.append(problem(box, "store", (), began, 1, summary, advice))
         if began := since.get("worker"):
             summary = f"The {owner}'s worker in this process has been stopped since {when(began)}."
@@ -100,5 +107,8 @@ class HealthCheck:
 
     def _write_and_read(self) -> tuple[float, list[str]]:
         engine = self._engine.opened()
+        if engine.store.is_apps:
+            engine.store.refresh()
+            engine.store.require_key()
         engine.commit([update(_PROBE.key, None, lambda row: (row or _PROBE).changed("probe", ""))]).result()
-        return overdue(engine), self._log._faults()
+        return overdue(engine), [*self._log._faults(), *filter(None, [engine.store.recent_miss])]

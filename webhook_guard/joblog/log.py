@@ -162,14 +162,23 @@ class JobLog(ABC):
             raise ConfigError("erase needs an id or a filter")
         selection = self._select_to_change(id, _whole(filters))
         is_search_alone = id is ... and filters.keys() <= {"search", "whole"}
-        return _total(erase(self._engine, self._reader, selection, is_search_alone, dry_run), progress)
+        count = total(erase(self._engine, self._reader, selection, is_search_alone, dry_run), progress)
+        if selection.reads_bodies and not dry_run:
+            self._erase_notes(selection)
+        return count
 
     def prune(self, *, progress: Progress = None) -> int:
         """Drop the bodies and keys that are past their retention, and return how many entries lost either."""
+        return self._prune(self.retention, self._own_retentions(), progress)
+
+    def _prune(self, retention: Retention, own: Mapping[str, Retention], progress: Progress) -> int:
+        engine, scope = self._engine, self._select(None, {}).query
         if self._tenant is None:
-            prune_gates(self._engine, self.retention)
-        tenant = self._select(None, {}).query.tenant
-        return _total(prune_records(self._engine, self._reader, self.retention, tenant), progress)
+            longest = max(each.keys for each in (retention, *own.values()))
+            prune_gates(engine, longest)
+            self._prune_notes(retention, own, longest)
+        passes = [prune_records(engine, self._reader, each, scope._replace(queue=name)) for name, each in own.items()]
+        return total(chain(*passes, prune_records(engine, self._reader, retention, scope, own)), progress)
 
     # What the inbox and the outbox supply.
 
@@ -180,6 +189,18 @@ class JobLog(ABC):
     @abstractmethod
     def _problems(self) -> Iterable[Problem]:
         """Return the problems that the store shows, apart from `overdue`."""
+
+    def _own_retentions(self) -> Mapping[str, Retention]:
+        """Return the retention of each queue that does not have the log's."""
+        return {}
+
+    @abstractmethod
+    def _prune_notes(self, retention: Retention, own: Mapping[str, Retention], longest: float) -> None:
+        """Prune the rows that are not entries. `longest` is the longest retention of any dedupe key."""
+
+    @abstractmethod
+    def _erase_notes(self, selection: Selection) -> None:
+        """Remove what an erasure is after from the rows that are not entries."""
 
     def _faults(self) -> builtins.list[str]:
         """Return what keeps every process from running jobs, in words."""
@@ -278,7 +299,7 @@ class JobLog(ABC):
                 engine.wake()
             return sum(map(bool, results))
 
-        return _total(map(change, selection.pages(oldest_first=True)), progress)
+        return total(map(change, selection.pages(oldest_first=True)), progress)
 
 
 def overdue(engine: Engine, group: str = "") -> float:
@@ -294,10 +315,11 @@ def _whole(filters: Filters) -> Filters:
     return filters | Filters(whole=True)
 
 
-def _total(counts: Iterable[int], progress: Progress) -> int:
-    total = 0
+def total(counts: Iterable[int], progress: Progress) -> int:
+    """Add up the counts of some pages, and tell `progress` after each."""
+    so_far = 0
     for count in counts:
-        total += count
+        so_far += count
         if progress:
-            progress(total)
-    return total
+            progress(so_far)
+    return so_far

@@ -15,6 +15,7 @@ from msgspec import json
 
 from webhook_guard.events import EMPTY
 from webhook_guard.jobs import steps
+from webhook_guard.jobs.keyring import SealedStore
 from webhook_guard.jobs.records import stored
 from webhook_guard.stores import Body, Query, Row, Store, scans
 from webhook_guard.stores.sql import SQLStore
@@ -220,12 +221,13 @@ def _foldings() -> dict[str, str]:
     return {char: char.casefold() for char in map(chr, range(128, _LAST_CASED)) if char.casefold() != char}
 
 
-def sift(store: Store, query: Query, sieve: Sieve) -> Generator[Sequence[Row], None, list[Row] | None]:
+def sift(view: SealedStore, query: Query, sieve: Sieve) -> Generator[Sequence[Row], None, list[Row] | None]:
     """Return the query's rows that the sieve lets through, or None if they are too many or the store cannot say.
 
     Meanwhile this yields empty pages, so that the caller can show progress or stop.
     """
-    if not isinstance(store, SQLStore) or not sieve.is_useful:
+    view.refresh()
+    if view.keyring.ids or not isinstance(store := view.inner, SQLStore) or not sieve.is_useful:
         return None
     bodies: list[str] = []
     for stretch in scans.stretches(store):

@@ -180,6 +180,11 @@ class Selection:
         is_in_envelope = is_stray or (not hits and search.is_in(contents.text()))
         return {each.row.key: Part.ENVELOPE for each in sharers if is_in_envelope}
 
+    def concerns(self, queue: str, params: Mapping[str, str], texts: object) -> bool:
+        """Say whether something that is no entry, such as a refusal, passes the filters for place and text."""
+        is_there = self.query.queue in (None, queue) and self._params.items() <= params.items()
+        return is_there and (self.search is None or self.search.is_in([dict(params), texts]))
+
     def steps_of(self, record: Record) -> list[tuple[str, str]]:
         """Return the name and the result of each of a record's steps."""
         store = self._engine.store

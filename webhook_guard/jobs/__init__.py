@@ -24,6 +24,8 @@ A worker has three parts: `worker` is its loop, `claims` chooses what to lease, 
 divided among *shares*, each an endpoint's path parameters or a tenant's subscription (`shares`). What is particular to
 the inbox or the outbox is behind `Executor`.
 
+The engine sees its store through `keyring`, which encrypts what `sealing` says is personal.
+
 In each process a guard or a sender has one `Engine`, and these threads:
 
 - The commit thread applies the edits, many in each transaction.

@@ -8,11 +8,13 @@ from weakref import WeakValueDictionary
 
 from webhook_guard.concurrency import BLOCKING, Promise, Runner, ThreadPool, drive, start_thread
 from webhook_guard.jobs import gates
+from webhook_guard.jobs.keyring import SealedStore
 from webhook_guard.jobs.states import RUNNING, Job
 from webhook_guard.log import logger
 from webhook_guard.stores import Body, Store, keys
 from webhook_guard.stores.commits import GroupCommit
 from webhook_guard.stores.edits import Edit
+from webhook_guard.vault import Vault
 
 T = TypeVar("T")
 
@@ -44,6 +46,7 @@ class Engine:
     lease_seconds: how long a lease lasts unless it is renewed.
     listeners: called, in any thread, after a commit that gave workers something to do.
     on_open: opens the store, and does whatever must come before any other use of it.
+    vault, encrypts: the keys that this process has, and whether it is to encrypt what it stores.
     """
 
     def __init__(
@@ -54,9 +57,11 @@ class Engine:
         clock: Callable[[], float],
         listeners: Sequence[Callable[[], None]] = (),
         on_open: Callable[["Engine"], object] = lambda engine: engine.store.open(),
+        vault: Vault | None = None,
+        encrypts: bool = False,
     ) -> None:
         keys.reseed()
-        self.store: Store = store
+        self.store: SealedStore = SealedStore(store, kind, vault, encrypts)
         self.kind = kind
         self.lease_seconds = lease_seconds
         self.clock = clock
@@ -65,7 +70,7 @@ class Engine:
         self.is_open = False
         self.drains: list[float] = []  # When each drain that is running began.
         self.watches_clock = clock is time.time  # A test that moves its own clock means that time to have passed.
-        self._commits = GroupCommit(store, self._times, gates.preload)
+        self._commits = GroupCommit(self.store, self._times, gates.preload)
         self._on_open = on_open
         self._opener = ThreadPool(1, "open")
         self._opening: Promise[None] | None = None
@@ -102,10 +107,10 @@ class Engine:
         return self._commits.busy
 
     def commit(
-        self, edits: Sequence[Edit[T]], body: Body | None = None, durable: bool = True, patience: float | None = None
+        self, edits: Sequence[Edit[T]], bodies: Sequence[Body] = (), durable: bool = True, patience: float | None = None
     ) -> Promise[list[T]]:
         """Queue edits for the next commit. The arguments are those of `GroupCommit.submit`."""
-        promise = self._commits.submit(edits, body, durable, patience)
+        promise = self._commits.submit(edits, bodies, durable, patience)
         if not self._beating.locked():
             self._start_heartbeat()
         return promise

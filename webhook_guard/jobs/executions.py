@@ -22,11 +22,14 @@ from webhook_guard.jobs.states import Job
 from webhook_guard.log import logger
 from webhook_guard.stores import Body, Row
 from webhook_guard.stores.edits import Edit, Rows
+from webhook_guard.stores.protocol import MissingKey
 
 # An attempt starts within this long of a look at its row. So whoever erases the row need wait no longer than this.
 FRESH_FOR = 0.5
 _MOST_BEGINNINGS = 3
 _PAUSE = 0.25
+# A job that this process lacks the key to is given back, for long enough that it does not hold up the others.
+_LEFT_TO_OTHERS = Outcome(Ending.RELEASED, after=5.0)
 
 
 class Execution(ABC):
@@ -144,6 +147,8 @@ class Execution(ABC):
             else:
                 self._started = time.perf_counter()
                 outcome = await isolated(self.perform(runner))
+        except MissingKey:
+            outcome = _LEFT_TO_OTHERS
         except Exception as error:
             logger.exception("a job failed outside its handler")
             outcome = outcome_of(error)
@@ -201,7 +206,8 @@ class Execution(ABC):
 
     def _is_ready(self, lease: Lease) -> bool:
         """Say whether the attempt can be made without asking the store."""
-        return not (self.needs_body or self._must_begin(lease)) and time.monotonic() - self._seen_at < FRESH_FOR
+        is_fresh = time.monotonic() - self._seen_at < FRESH_FOR
+        return is_fresh and not (self.needs_body or lease.is_sealed or self._must_begin(lease))
 
     def _must_begin(self, lease: Lease) -> bool:
         return bool(lease.limit or self.limit(None)) or self._until <= self._engine.now()
@@ -210,11 +216,15 @@ class Execution(ABC):
         """Say whether the attempt may be made. A limit may hold it back, and it may be erased or another's by now."""
         try:
             await self._load(lease, runner)
+            if lease.is_sealed:
+                raise MissingKey(lease.row.key)
             if self._must_begin(lease):
                 return await self._begin(lease, runner)
             if self._is_ready(lease):
                 return True
             records = map(Record.read, await runner.block(self._engine.store.get, [lease.row.key]))
+        except MissingKey:
+            raise
         except StoreUnavailable:
             return False
         return any(each.leased_with(lease.token) and not each.is_erased for each in records)

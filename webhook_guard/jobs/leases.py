@@ -35,6 +35,7 @@ class Lease(Struct, frozen=True, gc=False):
     until: float
     gates: Sequence[str]  # Those of all the record's jobs.
     limit: Place | None
+    is_sealed: bool  # Whether the job has steps or texts that this process lacks the key to.
 
     @classmethod
     def of(cls, row: Row, record: Record, job: Job) -> "Lease":
@@ -53,6 +54,7 @@ class Lease(Struct, frozen=True, gc=False):
             until=job.due or 0.0,
             gates=record.gates if rules or len(record.jobs) > 1 else (),
             limit=rules.limit if rules else None,
+            is_sealed=bool(job.sealed),
         )
 
     def find(self, rows: Rows) -> tuple[Record, Job] | None:
@@ -138,7 +140,7 @@ def finish(
     With `admit`, the job to which a success hands its line is leased too, which saves a claim for each.
     """
     if not (found := lease.find(rows)):
-        return _IGNORED
+        return _IGNORED if rows.get(lease.row.key) or outcome.tasks else _ENDED  # Its tenant may have been deleted.
     record, job = found
     now = rows.ready_at if outcome.ending is Ending.INTERRUPTED else rows.now
     has_died = job.finish(outcome, duration, policy, now, seconds)

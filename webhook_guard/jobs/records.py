@@ -143,7 +143,7 @@ class Record(Struct, gc=False):
         self.row = replace(self.row, body=None)
         for job in self.jobs:
             job.forget()
-            job.steps, job.step_pages = (), None
+            job.steps, job.step_pages, job.sealed = (), None, ()
 
     def to_row(self, now: float) -> Row:
         """Return the row's next version, filed for what its jobs need at `now`."""
@@ -152,14 +152,16 @@ class Record(Struct, gc=False):
             status, due = jobs[0].state._value_, jobs[0].next_look
         else:
             status, due = self._status(), min(self._looks(), default=None)
+        lane = LATER if due is None or due > now else self._lane(now)
+        return row.changed(PRUNED if row.status == PRUNED else status, self.to_doc(), due, lane)
+
+    def to_doc(self) -> str:
+        """Return the row's document."""
         id, type = self.id, self.type
         if not f"{id}{type}".isascii():
             id, type = id and stored(id), stored(type)
-        fields: tuple[object, ...] = (id, type, self.position, jobs, self.format, self.params_hash, self.is_erased)
-        if self.source != "request":
-            fields += (self.source,)
-        lane = LATER if due is None or due > now else self._lane(now)
-        return row.changed(PRUNED if row.status == PRUNED else status, _encode(fields).decode(), due, lane)
+        fields: tuple[object, ...] = (id, type, self.position, self.jobs, self.format, self.params_hash, self.is_erased)
+        return _encode(fields if self.source == "request" else (*fields, self.source)).decode()
 
     def _status(self) -> str:
         states = [job.state for job in self.jobs]

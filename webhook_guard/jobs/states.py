@@ -19,6 +19,7 @@ from webhook_guard.jobs.outcomes import FAILURES, LOSS, Ending, Outcome, encodab
 from webhook_guard.jobs.retry import RetryPolicy
 from webhook_guard.jobs.rules import Rules
 from webhook_guard.replies import Reply
+from webhook_guard.stores.protocol import MissingKey
 
 MAX_LOGGED_ATTEMPTS = 100
 _MAX_STORED_REPLY = 1024 * 1024
@@ -120,6 +121,7 @@ class Job(Struct, array_like=True, omit_defaults=True, gc=False):
     deferred_by: str | None = None  # For a task, the handler that asked for it.
     steps: tuple[FinishedStep, ...] = ()  # The latest. `jobs.steps` has the rest, under the stem and count below.
     step_pages: tuple[str, int] | None = None
+    sealed: tuple[str, ...] = ()  # Its texts and steps, encrypted. In memory, only those that this process cannot open.
 
     @property
     def is_finished(self) -> bool:
@@ -146,8 +148,14 @@ class Job(Struct, array_like=True, omit_defaults=True, gc=False):
     @property
     def texts(self) -> list[object]:
         """Everything in the job that may quote its event."""
+        self.require_open()
         said = [text for entry in self.log for text in entry.texts if text]
         return [*said, *self.reply[1:]] if self.reply else [*said]
+
+    def require_open(self) -> None:
+        """Raise `MissingKey` if this process cannot read all of the job."""
+        if self.sealed:
+            raise MissingKey(f"the log of {self.name} is encrypted with a key that this process lacks")
 
     @property
     def failing_since(self) -> float | None:

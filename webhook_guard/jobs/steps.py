@@ -35,8 +35,8 @@ def add(name: str, result: str, rows: Rows, job: Job) -> None:
 
 
 def read(store: Store, job: Job) -> list[FinishedStep]:
-    """Return all of a job's finished steps, oldest first. This may block."""
-    keys = page_keys([job])
+    """Return all of a job's finished steps, oldest first, or none if it is sealed. This may block."""
+    keys = [] if job.sealed else page_keys([job])
     pages = {row.key: _decode(row.doc) for row in store.get(keys)} if keys else {}
     return [*(step for key in keys for step in pages.get(key, ())), *job.steps]
 

@@ -81,7 +81,9 @@ class Worker:
         slots = self._slots
         self._engine.listeners.append(self.wake)
         self._engine.watches_clock |= not self._until_idle
-        stop_listening = None if self._until_idle else start_listening(self._engine.store, self._engine.kind, self.wake)
+        stop_listening = (
+            None if self._until_idle else start_listening(self._engine.store.inner, self._engine.kind, self.wake)
+        )
         try:
             await self._claim_until_done()
             slots.give_back()

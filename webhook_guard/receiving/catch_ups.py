@@ -83,7 +83,7 @@ class CatchUp:
         engine = receiver.engine().opened()
         if since > engine.now():
             raise ConfigError(f"since is {when(since)}, which is in the future")
-        if since < (oldest := engine.now() - receiver.retention.keys):
+        if since < (oldest := engine.now() - endpoint.retention.keys):
             raise ConfigError(f"dedupe keys are kept back to {when(oldest)}, so an earlier event could run twice")
         query = Query(INBOX, spellings(STATUSES), endpoint.name, tenant=self.ingestion.tenant or None, limit=1)
         firsts = [row.at for row in engine.store.find(query._replace(oldest_first=True))]

@@ -10,6 +10,7 @@ from webhook_guard.concurrency import LoopRunner, is_async
 from webhook_guard.errors import ConfigError, Duration, positive, seconds
 from webhook_guard.events import Event, matches_any
 from webhook_guard.hooks import check_callable
+from webhook_guard.joblog.retention import Retention
 from webhook_guard.providers import Provider
 from webhook_guard.providers.request import AnyHeaders
 from webhook_guard.receiving.catch_ups import CatchUp
@@ -103,6 +104,7 @@ class Endpoint(Registrar):
         require_https: bool,
         name: str | None,
         expect_every: Duration | None,
+        retention: Retention,
     ) -> None:
         if not isinstance(provider, Provider):
             raise ConfigError("the second argument must be a provider with its key, as in providers.Stripe(secret)")
@@ -118,6 +120,7 @@ class Endpoint(Registrar):
         self.forward = forward
         self.public_url = None if public_url is None else _check_public_url(public_url, self.parameters)
         self.require_https = require_https
+        self.retention = retention
         self.expect_every = None if expect_every is None else seconds(expect_every, "expect_every")
 
         if not isinstance(self.name, str) or not self.name.isprintable() or not 0 < len(self.name) <= 200:

@@ -8,11 +8,20 @@ from types import EllipsisType
 from typing import Any, Unpack, cast
 
 from webhook_guard.errors import ConfigError, positive
-from webhook_guard.joblog import problems
+from webhook_guard.joblog import alerts, problems
 from webhook_guard.joblog.log import JobLog, Progress
 from webhook_guard.joblog.problems import Problem
-from webhook_guard.joblog.retention import Retention, delete
-from webhook_guard.joblog.selections import ALL_TIME, PAGE, EntryFilters, Filters, Moment, pages_of, unix_time
+from webhook_guard.joblog.retention import DAY, Retention, delete
+from webhook_guard.joblog.selections import (
+    ALL_TIME,
+    PAGE,
+    EntryFilters,
+    Filters,
+    Moment,
+    Selection,
+    pages_of,
+    unix_time,
+)
 from webhook_guard.jobs.claims import lanes_of
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.lanes import read_lane
@@ -108,18 +117,26 @@ class Inbox(JobLog):
         """Return exactly how many requests each endpoint has refused for each reason, the most recent first."""
         return self._rejections.counts()
 
-    def prune(self, *, progress: Progress = None) -> int:
-        """Drop the bodies and keys that are past their retention, and return how many entries lost either."""
-        store, expired = self._engine.store, self._engine.now() - self.retention.keys
-        for seals in pages_of(store, Query(SEALS, [SEALED], before=(expired, ""), limit=PAGE)):
-            delete(store, seals)
-        for kind, statuses in (MISSED, [MISSED, DISMISSED]), (UNORDERED, [UNORDERED]):
-            for notes in pages_of(
-                store, Query(kind, statuses, before=(self._engine.now() - MISSED_FOR, ""), limit=PAGE)
-            ):
+    def _own_retentions(self) -> Mapping[str, Retention]:
+        return {name: each.retention for name, each in self._endpoints.items() if each.retention is not self.retention}
+
+    def _prune_notes(self, retention: Retention, own: Mapping[str, Retention], longest: float) -> None:
+        store, now = self._engine.store, self._engine.now()
+        for kind, statuses, age in (
+            (SEALS, [SEALED], longest),
+            (MISSED, [MISSED, DISMISSED], MISSED_FOR),
+            (UNORDERED, [UNORDERED], MISSED_FOR),
+        ):
+            for notes in pages_of(store, Query(kind, statuses, before=(now - age, ""), limit=PAGE)):
                 delete(store, notes)
-        self._rejections.prune(expired)
-        return super().prune(progress=progress)
+        self._rejections.prune(now - retention.keys)
+        # A refusal counts towards a problem for a day, however soon bodies go.
+        self._rejections.forget(lambda name, at, *_: at < now - max(own.get(name, retention).bodies, DAY))
+
+    def _erase_notes(self, selection: Selection) -> None:
+        self._rejections.write()
+        self._rejections.forget(lambda name, at, params, detail: selection.concerns(name, params, detail))
+        alerts.forget(self._engine, lambda facts: selection.concerns(facts["endpoint"], facts["params"], ()))
 
     def _replay(self, records: Sequence[Record], now: float, handler: str | None) -> Sequence[Edit[Any]]:
         unhandled = [each for each in records if not each.jobs and each.row.queue in self._endpoints]

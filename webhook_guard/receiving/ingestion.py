@@ -165,7 +165,7 @@ class Ingestion:
                 if superior:
                     superior.defer(record, endpoint.release, now)
                 edits.append(Recording(engine, receiver, record, objection(endpoint.provider, event)).to_edit())
-            commits.append(engine.commit(edits, body))
+            commits.append(engine.commit(edits, [body]))
             batches += [record.row] if event.payload is not request.document else []
         arrivals = [arrival for commit in commits for arrival in commit.result()]
         trim_batches(engine.store, receiver.reader, batches)  # They must not bring back an item that has been erased.

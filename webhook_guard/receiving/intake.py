@@ -132,7 +132,7 @@ class Intake:
             body, error = wrap(request, event), FatalError(rejection.detail)
             record = self._new_record(event, engine.stamp(now), body, 0, [Job(PARSE, Mode.REQUEST_ONLY)])
             [arrival] = await runner.wait(
-                engine.commit([Recording(engine, self._receiver, record, error).to_edit()], body)
+                engine.commit([Recording(engine, self._receiver, record, error).to_edit()], [body])
             )
             await self._report_deaths(engine, arrival, event, runner)
 
@@ -164,9 +164,9 @@ class Intake:
         # If the request is cancelled here, nobody holds the leases; they run out, and the worker takes over.
         asked_at = time.monotonic()
         if endpoint.provider.resends:
-            arrivals = await runner.wait(engine.commit(edits, body, needs_sync))
+            arrivals = await runner.wait(engine.commit(edits, [body], needs_sync))
         else:
-            arrivals = await self._patiently(lambda left: runner.wait(engine.commit(edits, body, True, left)), runner)
+            arrivals = await self._patiently(lambda left: runner.wait(engine.commit(edits, [body], True, left)), runner)
 
         if len(edits) > 1 and any(arrival.is_erased for arrival in arrivals):
             await runner.block(trim_batches, engine.store, receiver.reader, [recordings[0].record.row])

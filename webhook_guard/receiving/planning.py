@@ -76,6 +76,7 @@ def rerun(name: str, record: Record, schedule: Schedule) -> bool:
     job = record.job(name)
     if not (job and job.state is SUCCEEDED and record.row.body):
         return False
+    job.require_open()
     steps.drop(schedule.rows, job)
     job.repeat(schedule.now)
     job.mode = Mode.BACKGROUND

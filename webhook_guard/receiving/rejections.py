@@ -14,7 +14,7 @@ from weakref import WeakSet
 from webhook_guard.concurrency import PerProcess, start_thread
 from webhook_guard.errors import REFUSALS, Rejected
 from webhook_guard.joblog.entries import utc
-from webhook_guard.joblog.retention import delete
+from webhook_guard.joblog.retention import change_each, delete
 from webhook_guard.joblog.selections import ALL_TIME, pages_of
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.log import printable
@@ -148,11 +148,7 @@ class Rejections:
         """Return the newest refusals."""
         self.write()
         query = _LATEST._replace(queue=endpoint and printable(endpoint), type=reason and printable(reason), limit=limit)
-        found = []
-        for row in self._engine().opened().store.find(query):
-            detail, *rest = json.loads(row.doc)
-            found.append(Rejection(row.queue, row.type, REFUSALS.get(row.type, 401), detail, utc(row.at), *rest))
-        return found
+        return [_item(row) for row in self._engine().opened().store.find(query)]
 
     def counts(self) -> list[RejectionCount]:
         """Return the totals, the most recent first."""
@@ -170,6 +166,24 @@ class Rejections:
         store = self._engine().store
         for rows in pages_of(store, _TOTALS):
             delete(store, [row for row in rows if json.loads(row.doc)[2] < before])
+
+    def forget(self, is_unwanted: Callable[[str, float, Mapping[str, str], str], bool]) -> None:
+        """Drop each refusal's parameters and detail if `is_unwanted(endpoint, time, params, detail)`. Totals stay."""
+
+        def item(row: Row) -> Row | None:
+            refusal = _item(row)
+            return None if is_unwanted(row.queue, row.at, refusal.params, refusal.detail) else row
+
+        def totals(row: Row) -> Row:
+            count, first, last, detail = json.loads(row.doc)
+            is_kept = not (detail and is_unwanted(row.queue, last, {}, detail))
+            return row if is_kept else row.changed(row.status, json.dumps((count, first, last, "")))
+
+        def tenants(row: Row) -> Row:
+            return runs.without(row, lambda run: is_unwanted(row.queue, run.last_at, run.params, ""))
+
+        for query, change in (_LATEST, item), (_TOTALS, totals), (runs.ALL, tenants):
+            change_each(self._engine(), query, change)
 
     def write(self) -> None:
         """Write what has been noted. If the store fails, that is kept for the next try."""
@@ -233,6 +247,11 @@ class Rejections:
                 if not (unwritten.tallies or unwritten.runs):
                     unwritten.has_writer = False
                     return
+
+
+def _item(row: Row) -> Rejection:
+    detail, *rest = json.loads(row.doc)
+    return Rejection(row.queue, row.type, REFUSALS.get(row.type, 401), detail, utc(row.at), *rest)
 
 
 def _item_row(item: Rejection) -> Row:

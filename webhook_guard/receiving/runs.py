@@ -1,6 +1,6 @@
 """Runs of refusals: when an endpoint or a tenant has had them, in a form that a flood cannot make large."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from msgspec import Struct, json
 
@@ -33,6 +33,11 @@ class Run(Struct, array_like=True):
     bursts: list[Burst] = []
     accepted_at: float = 0.0  # When a duplicate was last accepted, which left no row to show it.
     is_doubtful: bool = False  # Whether no key lookup has vouched for the tenant, so that it may be made up.
+
+    @property
+    def last_at(self) -> float:
+        """When a request of the run was last refused or accepted."""
+        return max([self.accepted_at, *(each.last for each in self.bursts)])
 
     def since(self, at: float) -> list[Burst]:
         """Return the bursts that began after a time."""
@@ -90,6 +95,13 @@ def written(endpoint: str, newer: Runs, row: Row | None) -> Row:
     """Return an endpoint's row, with more runs."""
     doc = json.encode(merged(read(row), newer)).decode()
     return Row(row_key(endpoint), ALL.kind, 0.0, endpoint).changed(ALL.statuses[0], doc)
+
+
+def without(row: Row, is_unwanted: Callable[[Run], bool]) -> Row:
+    """Return an endpoint's row without some of its tenants' runs. If there is none to drop, that is the same row."""
+    runs = read(row)
+    kept = {key: run for key, run in runs.items() if not (run.params and is_unwanted(run))}
+    return row if len(kept) == len(runs) else row.changed(row.status, json.encode(kept).decode())
 
 
 def row_key(endpoint: str) -> str:

@@ -71,7 +71,7 @@ class Reading(Execution):
         self._began = now = self._engine.now()
         read_until, history = checkpoint.read_until(now), source.history if isinstance(source, Source) else None
         wanted = max(checkpoint.first_seen, read_until - OVERLAP) if terms.since is None else terms.since
-        self._since = max(wanted, now - ingestion.receiver.retention.keys, now - (history or now))
+        self._since = max(wanted, now - ingestion.endpoint.retention.keys, now - (history or now))
         unread = read_until if terms.since is None else terms.since
         self._gap = (unread, self._since, now) if self._since > unread else None
         self._follows_on = wanted <= read_until
@@ -202,7 +202,7 @@ class Reading(Execution):
             return
         for row, each in checkpoints.awaited(store, self._id):
             age = now - each.found_at
-            if self._has_arrived(each.resend) or age > self._ingestion.receiver.retention.keys:
+            if self._has_arrived(each.resend) or age > self._ingestion.endpoint.retention.keys:
                 delete(store, [row])
             elif each.asked_at is None or (
                 now - each.asked_at >= max(_FIRST_REMINDER, each.asked_at - each.found_at)

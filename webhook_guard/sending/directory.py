@@ -20,10 +20,10 @@ from webhook_guard.sending import subscriptions
 from webhook_guard.sending.reviews import amend, deliveries_of, sweep_page
 from webhook_guard.sending.settings import check_flag
 from webhook_guard.sending.subscriptions import ACTIVE, DISABLED, KIND, UNSEALED, Stored, Sweep
-from webhook_guard.vault import Vault
 from webhook_guard.stores import Query, Row
 from webhook_guard.stores.edits import insert
 from webhook_guard.stores.keys import token
+from webhook_guard.vault import Vault
 
 # One tenant, no tenant, or any.
 Whose: TypeAlias = str | EllipsisType | None

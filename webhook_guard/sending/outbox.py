@@ -1,7 +1,7 @@
 """`sender.outbox`: every delivery, with its attempts."""
 
 import builtins
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,11 +9,11 @@ from webhook_guard.errors import ConfigError
 from webhook_guard.joblog.log import JobLog, Progress
 from webhook_guard.joblog.problems import Problem
 from webhook_guard.joblog.retention import Retention
-from webhook_guard.joblog.selections import Filters, Moment
+from webhook_guard.joblog.selections import Filters, Moment, Selection
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.records import Record
 from webhook_guard.jobs.states import DEAD, PENDING, SUCCEEDED
-from webhook_guard.sending import egress, problems
+from webhook_guard.sending import egress, expiring, problems
 from webhook_guard.sending.reviews import review
 from webhook_guard.sending.settings import check_flag
 from webhook_guard.stores.edits import Edit
@@ -68,6 +68,12 @@ class Outbox(JobLog):
     def _replay(self, records: Sequence[Record], now: float, handler: str | None) -> Sequence[Edit[Any]]:
         return [review(each.row, self.retention.bodies, partial(_replay, now)) for each in records]
 
+    def _prune_notes(self, retention: Retention, own: Mapping[str, Retention], longest: float) -> None:
+        expiring.prune(self._engine)
+
+    def _erase_notes(self, selection: Selection) -> None:
+        expiring.forget_tests(self._engine, selection)
+
     def _problems(self) -> Iterable[Problem]:
         return problems.find(self._engine, self._show, self._warn_after, self._tenant)
 
@@ -85,7 +91,7 @@ def _recover(include_succeeded: bool, due: float, record: Record) -> bool:
     [job] = record.jobs
     if job.state is DEAD or (include_succeeded and job.state is SUCCEEDED):
         job.rules = None  # So that it joins its line by when it was sent, and not at the back.
-        job.resend(due)
+        job.repeat(due)
         return True
     return job.state is PENDING and job.attempts > 0 and job.replay(due)
 

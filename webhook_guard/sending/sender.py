@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from webhook_guard.errors import ConfigError, Duration, NotFound, require_extra, seconds
 from webhook_guard.hooks import Function, check_callable
 from webhook_guard.integrations import apps
+from webhook_guard.joblog.log import Progress
 from webhook_guard.joblog.retention import DAY, Retention
 from webhook_guard.jobs.retry import DEFAULT_POLICY, RetryPolicy
 from webhook_guard.sending import openapi
@@ -24,9 +25,9 @@ from webhook_guard.sending.settings import check_header_value
 from webhook_guard.sending.subscriptions import Stored
 from webhook_guard.sending.tenants import BaseSender, Tenant
 from webhook_guard.sending.transmitter import Transmitter
-from webhook_guard.vault import Vault
 from webhook_guard.service import Service
 from webhook_guard.stores import StoreSetting, open_store
+from webhook_guard.vault import EncryptionKeys, Vault
 
 if TYPE_CHECKING:
     from webhook_guard.sending.http.client import Client
@@ -37,6 +38,7 @@ class Sender(Service, BaseSender):
 
     encryption_key: protects subscriptions' secrets, URLs and headers at rest. While it is being changed it is a list,
         newest first. By default it is `$WEBHOOK_GUARD_ENCRYPTION_KEY`.
+    encrypt_bodies: whether it also protects messages, and subscribers' responses.
     timeout: the deadline for a whole attempt.
     allow_http, allow_networks: exceptions to "HTTPS, and public addresses only".
     concurrency, per_subscription: how many deliveries one worker has in flight, in all and to each subscription.
@@ -55,9 +57,10 @@ class Sender(Service, BaseSender):
 
     def __init__(
         self,
-        encryption_key: str | bytes | Sequence[str | bytes] | None = None,
+        encryption_key: EncryptionKeys | None = None,
         store: StoreSetting = ...,
         *,
+        encrypt_bodies: bool = False,
         retry: RetryPolicy = DEFAULT_POLICY,
         worker: bool = True,
         timeout: Duration = 15,
@@ -105,6 +108,8 @@ class Sender(Service, BaseSender):
             lease=lease,
             retention=retention,
             clock=clock,
+            vault=poster.vault,
+            encrypts=bool(encrypt_bodies),
         )
         super().__init__(transmitter, None)
         apps.watch_for_django(self)
@@ -128,8 +133,8 @@ class Sender(Service, BaseSender):
         """
         return openapi.document(self._catalogue, title, version)
 
-    def reencrypt(self) -> int:
-        """Encrypt every subscription with the first encryption key, after which the others can go. Return how many."""
+    def reencrypt(self, *, progress: Progress = None) -> int:
+        """Do as `WebhookGuard.reencrypt`. The count is of every subscription, and of the deliveries that changed."""
         count = 0
         for row, _ in self._directory.list():
             try:
@@ -137,7 +142,12 @@ class Sender(Service, BaseSender):
             except NotFound:
                 continue
             count += 1
-        return count
+            if progress:
+                progress(count)
+        (store := self.outbox._engine.store).refresh()
+        if not store.keyring.ids:  # It does not encrypt bodies.
+            return count
+        return count + super().reencrypt(progress=progress and (lambda more: progress(count + more)))
 
     def on_dead(self, hook: Function) -> Function:
         """Call `hook(delivery, exception)`, at least once, when a delivery has used its last attempt."""

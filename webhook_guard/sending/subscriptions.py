@@ -17,8 +17,8 @@ from webhook_guard.joblog.entries import utc
 from webhook_guard.jobs.lanes import LATER
 from webhook_guard.jobs.rules import Place, Quota
 from webhook_guard.log import logger, printable
-from webhook_guard.vault import Vault
 from webhook_guard.stores import Row
+from webhook_guard.vault import Vault
 
 KIND = "subscriptions"
 ACTIVE, DISABLED, REMOVED = "active", "disabled", "removed"

@@ -20,6 +20,7 @@ from webhook_guard.joblog.selections import Moment
 from webhook_guard.log import printable
 from webhook_guard.sending import settings
 from webhook_guard.sending.catalogue import TEST_TYPE
+from webhook_guard.sending.deletion import delete_tenant
 from webhook_guard.sending.directory import Directory
 from webhook_guard.sending.messages import DELIVER, Message, check_type, compose
 from webhook_guard.sending.outbox import Outbox
@@ -293,6 +294,13 @@ class Tenant(BaseSender):
     def problems(self) -> list[Problem]:
         """Return what is wrong with this tenant's subscriptions and deliveries, worst first. This blocks."""
         return listed(self.outbox._problems())
+
+    def delete(self) -> None:
+        """Remove all of this tenant: its subscriptions, deliveries, messages, problems and portal sessions.
+
+        Nothing is sent to it afterwards. This blocks, and if it is cut off, call it again.
+        """
+        delete_tenant(self.outbox._engine, self.name, max(self.outbox.retention.keys, DAY))
 
 
 def _passed_test(target: str | None, stored: Stored) -> Stored:

@@ -19,6 +19,7 @@ from webhook_guard.jobs.records import OUTBOX, Record, delivery_label, tenant_co
 from webhook_guard.log import logger
 from webhook_guard.sending import egress, subscriptions
 from webhook_guard.sending.catalogue import Catalogue
+from webhook_guard.sending.deletion import delete_latecomers
 from webhook_guard.sending.deliveries import DeliveryExecution, Subscriber
 from webhook_guard.sending.directory import seal_urls
 from webhook_guard.sending.http.addresses import AddressPolicy
@@ -87,7 +88,7 @@ class Transmitter(Runtime):
         if self.needs_starting:
             self.start(shared_loop())
         engine = self.engine()
-        insert_within = getattr(engine.store, "insert_within", None)
+        insert_within = getattr(engine.store.inner, "insert_within", None)
         if join and not insert_within:
             raise ConfigError("connection= needs a SQLite or PostgreSQL store in the same database")
         wanting = await _wanting_within(engine, message, may_repeat, join) if join and not engine.is_open else None
@@ -97,14 +98,11 @@ class Transmitter(Runtime):
         elif not wanting:
             return
         rows = fan_out(engine, message, bodies.of, wanting)
-        made = {body.id: body for body in bodies.made.values()}
+        made = list({body.id: body for body in bodies.made.values()}.values())
         if join and insert_within:
-            await join(partial(_insert_within, insert_within, rows, list(made.values())))
+            await join(partial(insert_within, rows, [engine.store.sealed(body) for body in made]))
         elif rows:
-            if len(made) == 1:
-                await runner.wait(engine.commit([insert(row) for row in rows], made[rows[0].body or ""]))
-            else:  # A commit takes one body, and after half of two commits a repeat of the message would be ignored.
-                await runner.block(engine.store.write, [(None, row) for row in rows], made)
+            await runner.wait(engine.commit([insert(row) for row in rows], made))
             engine.wake()
 
     def avoid(self, lease: Lease, error: WebhookGuardError) -> None:
@@ -139,6 +137,8 @@ class Transmitter(Runtime):
     def review(self, engine: Engine, records: Sequence[Record]) -> Sequence[Edit[Any]]:
         # A sweep goes in the order sent, and no delivery may be given its place before the sweep has come to it.
         theirs = engine.store.get(list({record.row.queue for record in records}))
+        living = {row.key for row in theirs}
+        delete_latecomers(engine, (each.row for each in records if each.row.queue not in living))
         swept = {row.key for row in theirs if sweep_page(engine, row, self.held_for)}
         return [review(record.row, self.held_for) for record in records if record.row.queue not in swept]
 
@@ -148,6 +148,8 @@ class Transmitter(Runtime):
         ended = {id: subscriber.writes_ended for id, subscriber in subscribers.items()}
         rows = {row.key: row for row in engine.store.get([*subscribers, egress.KEY])}
         self.egress = egress.Egress.read(rows.get(egress.KEY))
+        if subscribers.keys() - rows.keys():
+            delete_latecomers(engine, (each.row for each in leases if each.row.queue not in rows))
         for id, subscriber in subscribers.items():
             subscriber.note(rows.get(id), ended[id])
         return [DeliveryExecution(self, lease, subscribers[lease.row.queue]) for lease in leases]
@@ -183,28 +185,21 @@ class _Bodies:
         return self.made.setdefault(version, same[0] if same else Body(token(), "", data))
 
 
-def _insert_within(
-    insert: Callable[..., transactions.Steps[None]], rows: Sequence[Row], bodies: Sequence[Body], dialect: str
-) -> transactions.Steps[None]:
-    # With nothing to insert, a connection to the wrong database is still refused.
-    for body in bodies or [Body("", "", b"")]:
-        yield from insert([row for row in rows if row.body == body.id], body, dialect)
-
-
 def _wanting(engine: Engine, message: Message, may_repeat: bool) -> Sequence[Row]:
     """Return the tenant's subscriptions, or none if the message was sent before.
 
     The deliveries' keys alone would let a subscription that was made since then have it.
     """
+    engine.store.keep_fresh()  # A caller's transaction does not go through it.
     theirs = engine.store.named(subscriptions.KIND, subscriptions.label_of(message.tenant))
     return () if may_repeat and engine.store.get(delivery_keys(message, theirs)) else theirs
 
 
 async def _wanting_within(engine: Engine, message: Message, may_repeat: bool, join: Join) -> Sequence[Row] | None:
     """Do as `_wanting` through the caller's transaction, or return None if that does not hold the store's file."""
-    if not hasattr(engine.store, "named_within"):
+    if not hasattr(engine.store.inner, "named_within"):
         return None
-    named = cast("SQLiteStore", engine.store).named_within
+    named = cast("SQLiteStore", engine.store.inner).named_within
     theirs: list[Row] | None = await join(partial(named, subscriptions.label_of(message.tenant), migration.statements))
     if theirs and may_repeat:
         name = message.id if message.tenant is None else delivery_label(tenant_column(message.tenant), message.id)

@@ -12,7 +12,7 @@ from msgspec import Struct
 from webhook_guard.concurrency import Promise, ThreadPool
 from webhook_guard.errors import StoreUnavailable
 from webhook_guard.stores.edits import Edit, NeedsTransaction, Rows
-from webhook_guard.stores.protocol import Body, Busy, Conflict, Row, Store, StoreFull
+from webhook_guard.stores.protocol import Body, Busy, Conflict, MissingKey, Row, Store, StoreFull
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ _SET_ASIDE_FOR = 0.5
 
 class _Request(Struct, eq=False, gc=False):
     edits: Sequence[Edit[Any]]
-    body: Body | None
+    bodies: Sequence[Body]
     durable: bool
     promise: Promise[list[Any]]
     deadline: float
@@ -61,9 +61,9 @@ class GroupCommit:
         return bool(self._queue or self._writing or self._aside)
 
     def submit(
-        self, edits: Sequence[Edit[T]], body: Body | None = None, durable: bool = True, patience: float | None = None
+        self, edits: Sequence[Edit[T]], bodies: Sequence[Body] = (), durable: bool = True, patience: float | None = None
     ) -> Promise[list[T]]:
-        """Queue edits, with the body that their new rows refer to. Their results come once they are committed.
+        """Queue edits, with the bodies that their new rows refer to. Their results come once they are committed.
 
         With no edits, the result comes once everything that was submitted before is committed. With `durable=False`,
         new rows need not be on disk by then. A change to a row that exists always is. After `patience` seconds the
@@ -71,7 +71,7 @@ class GroupCommit:
         """
         promise: Promise[list[T]] = Promise()
         deadline = time.monotonic() + (patience or DEADLINE) + len(edits) * _DEADLINE_PER_EDIT
-        self._queue.append(_Request(edits, body, durable, promise, deadline))
+        self._queue.append(_Request(edits, bodies, durable, promise, deadline))
         if not self._is_summoned:
             self._is_summoned = True
             self._writer.submit(self._write_all)
@@ -114,7 +114,8 @@ class GroupCommit:
                 elif not request.promise.done:
                     batch.append(request)
                     edits += len(request.edits)
-                    size += len(request.body.data) if request.body else 0
+                    for body in request.bodies:
+                        size += len(body.data)
         return batch
 
     def _commit(self, batch: list[_Request], results: dict[Edit[Any], Any]) -> None:
@@ -136,13 +137,13 @@ class GroupCommit:
             free = [each for each in batch if error.locks and each.edits and not _needs_any(each, self._contended)]
             self._aside += [request for request in batch if request not in free]
             self._commit(free, results)
-        elif len(batch) > 1 and (isinstance(error, Busy) or not isinstance(error, StoreUnavailable)):
+        elif len(batch) > 1 and (isinstance(error, Busy | MissingKey) or not isinstance(error, StoreUnavailable)):
             middle = len(batch) // 2  # One row that is bad, or that another holds, must not fail its neighbours.
             self._commit(batch[:middle], results)
             self._commit(batch[middle:], results)
         else:
             # A full store still lets its backlog run.
-            others = [request for request in batch if not request.body] if isinstance(error, StoreFull) else []
+            others = [request for request in batch if not request.bodies] if isinstance(error, StoreFull) else []
             if 0 < len(others) < len(batch):
                 self._commit(others, results)
             for request in batch:
@@ -196,7 +197,7 @@ def _needs_any(request: _Request, locks: set[str]) -> bool:
 
 
 def _bodies(batch: list[_Request]) -> dict[str, Body]:
-    return {request.body.id: request.body for request in batch if request.body}
+    return {body.id: body for request in batch for body in request.bodies}
 
 
 def _answer(batch: list[_Request], results: dict[Edit[Any], Any]) -> None:

@@ -111,6 +111,10 @@ class UnusableStore(ConfigError, StoreUnavailable):
     """The store answers, but using it would be unsafe until someone acts."""
 
 
+class MissingKey(UnusableStore):
+    """This process lacks an encryption key that the store needs."""
+
+
 class NoStore(ConfigError):
     """The database has no store, and this process may not create one."""
 

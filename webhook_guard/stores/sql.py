@@ -126,15 +126,16 @@ class SQLStore(ABC):
             sql = f"UPDATE {self._bodies} SET meta = ?, data = ? WHERE id = ? AND meta = ?"
             return db.execute(sql, (new.meta, new.data, old.id, old.meta)).rowcount == 1
 
-    def insert_within(self, rows: Sequence[Row], body: Body, dialect: str) -> transactions.Steps[None]:
-        """Insert rows and their body in the user's own transaction."""
+    def insert_within(self, rows: Sequence[Row], bodies: Sequence[Body], dialect: str) -> transactions.Steps[None]:
+        """Insert rows and their bodies in the user's own transaction."""
         if dialect != self.tables.dialect or (yield from self.identify()) not in self.identities:
             raise ConfigError(f"connection= must reach the store's own database, {self.location}")
-        references = 0
-        for some in chunks(sorted(rows)):
-            references += (yield insert_rows(self._rows, some)).changed
-        if references:
-            yield insert_bodies(self._bodies, [(body.id, references, body.meta, body.data)])
+        for body in bodies:
+            references = 0
+            for some in chunks(sorted(row for row in rows if row.body == body.id)):
+                references += (yield insert_rows(self._rows, some)).changed
+            if references:
+                yield insert_bodies(self._bodies, [(body.id, references, body.meta, body.data)])
 
     # Reading.
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 from webhook_guard.concurrency import Promise, ThreadPool
 from webhook_guard.events import Event
 from webhook_guard.joblog.selections import ALL_TIME, pages_of, spellings, with_bodies
+from webhook_guard.jobs.keyring import SealedStore
 from webhook_guard.jobs.records import INBOX, STATUSES, Record
 from webhook_guard.providers.request import Request
-from webhook_guard.stores import Body, Query, Row, Store
+from webhook_guard.stores import Body, Query, Row
 from webhook_guard.stores.keys import token
 from webhook_guard.upgrade.presets import UNCHANGED, former
 
@@ -30,7 +31,7 @@ class FormerKeys:
     Their keys are kept in a Bloom filter, so that a new event need not ask the store about them.
     """
 
-    def __init__(self, store: Store, last: Mapping[int, float]) -> None:
+    def __init__(self, store: SealedStore, last: Mapping[int, float]) -> None:
         self._store = store
         queries = {format: Query(INBOX, spellings(STATUSES), before=(at + _MARGIN, "")) for format, at in last.items()}
         self._queries = {format: each for format, each in queries.items() if store.find(each._replace(limit=1))}
@@ -105,7 +106,7 @@ class FormerKeys:
                 for byte, mask in (bit for row in rows for bit in _bits(row.key, len(bits))):
                     bits[byte] |= mask
         body = Body(token(), "", bytes(bits))
-        store.write([(None, Row(_FILTER, "migration", 0.0, body=body.id).changed("filter", ""))], {body.id: body})
+        store.inner.write([(None, Row(_FILTER, "migration", 0.0, body=body.id).changed("filter", ""))], {body.id: body})
         return body.data
 
 
