@@ -2,11 +2,15 @@
 
 import functools
 import sys
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from types import ModuleType
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 import pytest
-from fastapi import Request
+import stripe
+import typing_extensions
+from fastapi import Depends, Request
 from pydantic import BaseModel, ConfigDict
 
 from tests.frameworks.support import STRIPE
@@ -89,6 +93,179 @@ def test_partials_decorators_and_callable_objects_have_their_parameters_filled(g
     guard.on("*")(functools.wraps(inner)(lambda *args, **keywords: inner(*args, **keywords)))
     deliver()
     assert seen == [("partial", "in_1"), ("object", "in_1"), ("decorated", "in_1")]
+
+
+@dataclass
+class Line:
+    amount: int
+
+
+@dataclass
+class Bill:
+    id: str
+    due: datetime
+    lines: "list[Line]" = field(default_factory=list)
+    status: Literal["paid", "open"] = "paid"
+
+
+class BillDict(TypedDict):
+    id: str
+    due: datetime
+    lines: "list[Line]"
+    status: NotRequired[Literal["paid", "open"]]
+    metadata: NotRequired[dict[str, object]]
+
+
+class Named(typing_extensions.TypedDict):
+    id: str
+
+
+@dataclass
+class Settings:
+    id: str = "ours"
+
+
+DUE = datetime(2027, 1, 1, tzinfo=UTC)
+
+
+@pytest.fixture(params=["with pydantic", "without"])
+def either_validator(request, monkeypatch):
+    if request.param == "without":
+        monkeypatch.setitem(sys.modules, "pydantic", None)
+
+
+@pytest.fixture
+def taking(guard):
+    """Adds a handler whose second parameter has this annotation, and returns the list of what it gets."""
+
+    def taking(annotation):
+        seen = []
+
+        @guard.on("*")
+        def handle(event, thing: annotation):
+            seen.append(thing)
+
+        return seen
+
+    return taking
+
+
+@pytest.mark.parametrize(
+    ("annotation", "expected"),
+    [
+        (Bill, Bill("in_1", DUE, [Line(5)])),
+        ("Bill", Bill("in_1", DUE, [Line(5)])),
+        (BillDict, {"id": "in_1", "due": DUE, "lines": [Line(5)]}),
+        (Named, {"id": "in_1"}),
+        (Line | Named | Bill, Bill("in_1", DUE, [Line(5)])),
+        (stripe.Customer | Named, {"id": "in_1"}),
+    ],
+)
+def test_a_dataclass_or_a_typed_dict_is_filled(deliver, either_validator, taking, annotation, expected):
+    seen = taking(annotation)
+    deliver({**INVOICE, "object": "invoice", "lines": [{"amount": "5", "extra": 1}]})
+    assert seen == [expected]
+
+
+@pytest.mark.parametrize("annotation", [Bill, BillDict, Line | BillDict])
+@pytest.mark.parametrize("bad", [{"due": "x4242"}, {"status": "4242\n - at `4242`"}, {"lines": [{"amount": "x4242"}]}])
+def test_what_does_not_fit_a_plain_class_is_dead_and_not_quoted(deliver, either_validator, taking, annotation, bad):
+    seen = taking(annotation)
+    [call] = deliver({**INVOICE, "lines": [], **bad}).calls
+    assert (call.outcome, seen) == ("fatal", [])
+    assert next(iter(bad)) in str(call.error) and "4242" not in str(call.error)
+
+
+def test_the_payload_may_be_a_plain_class_or_stripes_event(guard, deliver, either_validator):
+    seen = []
+
+    @guard.on("*")
+    def plain(event: Event[TypedDict("Whole", {"type": str})]):
+        seen.append(event.payload)
+
+    @guard.on("*")
+    def sdk(event: Event[stripe.Event]):
+        seen.append((event.payload.data.object.id, event.data))
+
+    deliver()
+    assert seen == [{"type": "invoice.paid"}, ("in_1", INVOICE)]
+
+
+def test_stripes_classes_are_chosen_by_the_kind_of_object(deliver, either_validator, taking, monkeypatch):
+    seen = taking(stripe.Invoice | stripe.checkout.Session)
+    monkeypatch.setattr(stripe, "api_key", "sk_test_1")
+    deliver({"object": "invoice", "customer": {"object": "customer", "id": "cus_1"}, "novel": 1})
+    deliver({"object": "checkout.session", "id": "cs_1"})
+    invoice, session = seen
+    assert (type(invoice.customer), invoice.novel, invoice.api_key) == (stripe.Customer, 1, "sk_test_1")
+    assert (type(invoice), type(session)) == (stripe.Invoice, stripe.checkout.Session)
+
+
+@pytest.mark.parametrize("data", [{"object": "customer", "id": "4242"}, ["4242"]])
+def test_another_object_is_not_passed_off_as_stripes_class(deliver, taking, data):
+    taking(stripe.Invoice)
+    [call] = deliver(data).calls
+    assert call.outcome == "fatal"
+    assert str(call.error) == "the event's data is not a valid Invoice: it is not Stripe's 'invoice' object"
+
+
+@dataclass
+class Service:
+    request: Request
+
+
+def service(event, it: Service): ...
+def whole(event, it: stripe.Event): ...
+def part(event: Event[stripe.Invoice]): ...
+def eventless(invoice: stripe.Invoice): ...
+def unresolved(event, it: TypedDict("Order", {"line": "Missing"})): ...  # noqa: F821
+
+
+@pytest.mark.parametrize(
+    ("handler", "advice"),
+    [(service, "cannot fill"), (whole, "annotate the event"), (part, "second parameter"), (eventless, "event first")],
+)
+def test_a_class_that_no_event_could_fill_is_refused_at_once(guard, either_validator, handler, advice):
+    with pytest.raises(ConfigError, match=advice):
+        guard.on("*")(handler)
+
+
+def test_a_field_that_cannot_be_resolved_is_named(guard, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pydantic", None)
+    with pytest.raises(ConfigError, match="define Missing at module level"):
+        guard.on("*")(unresolved)
+
+
+def test_a_dataclass_with_a_default_or_a_dependency_is_not_data(guard, deliver):
+    seen, default = [], Settings()
+
+    @guard.on("*")
+    def handle(event: stripe.Event, made: Annotated[Settings, Depends()], given: Settings = default):
+        seen.extend([made.id, given.id])
+
+    deliver()
+    assert seen == ["ours", "ours"]
+
+
+@pytest.mark.parametrize(
+    ("wrap", "expected"),
+    [
+        (lambda inner: lambda *args, **keywords: inner(*args, **keywords), "in_1"),
+        (lambda inner: lambda event, settings: inner(event, settings=settings), "in_1"),
+        (lambda inner: lambda event: inner(event, Settings()), "ours"),
+        (lambda inner: lambda event, *args, **keywords: inner(event, Settings(), *args, **keywords), "ours"),
+        (lambda inner: lambda *args, **keywords: inner(*args, settings=Settings(), **keywords), "ours"),
+    ],
+)
+def test_a_decorator_may_pass_a_dataclass_on_or_supply_it(guard, deliver, wrap, expected):
+    seen = []
+
+    def handle(event, settings: Settings):
+        seen.append(settings.id)
+
+    guard.on("*")(functools.wraps(handle)(wrap(handle)))
+    deliver()
+    assert seen == [expected]
 
 
 def bare(event, db): ...
