@@ -4,10 +4,14 @@ import json
 from types import SimpleNamespace
 
 import pytest
+from twilio.request_validator import RequestValidator
+from twilio.twiml.voice_response import VoiceResponse
+from werkzeug.exceptions import NotFound
+from werkzeug.test import Client
 
 from tests.presets import make
 from tests.providers.vendor import delivered
-from webhook_guard import Reply, WebhookGuard
+from webhook_guard import Reply, WebhookGuard, WSGIMiddleware, providers
 from webhook_guard.testing import WebhookKit
 
 JSON, TEXT, XML = "application/json", "text/plain; charset=utf-8", "text/xml"
@@ -132,3 +136,13 @@ def test_the_kind_of_a_slack_interaction_matches_all_its_names():
         "block_actions",
         "block_actions.approve",
     ]
+
+
+def test_a_call_that_twilios_sdk_signed_is_answered_with_the_sdks_twiml():
+    guard, url, twiml = WebhookGuard("memory://"), "https://shop.test/voice", VoiceResponse()
+    twiml.say("Olá")
+    guard.endpoint("/voice", providers.Twilio("auth token"), public_url=url).on("ringing")(lambda event: twiml)
+    headers = {"X-Twilio-Signature": RequestValidator("auth token").compute_signature(url, CALL)}
+    response = Client(WSGIMiddleware(NotFound(), guard)).post("/voice", data=CALL, headers=headers)
+    guard.close()
+    assert (response.status_code, response.content_type, response.text) == (200, XML, DECLARED)
