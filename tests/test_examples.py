@@ -47,6 +47,7 @@ def output_of(folder, script):
     [
         ("stripe_billing", "pytest -q"),
         ("github_deploy_bot", "pytest -q"),
+        ("slack_approvals", "pytest -q"),
         ("shopify_django", "python manage.py makemigrations --check; python manage.py test"),
     ],
 )
@@ -57,7 +58,12 @@ def test_a_project_passes_its_own_tests_and_they_leave_no_database(folder, comma
 
 @pytest.mark.parametrize(
     ("name", "result"),
-    [("stripe_billing", '"credit":500'), ("github_deploy_bot", '"result":"deployed"'), ("shopify_django", "Anvil")],
+    [
+        ("stripe_billing", '"credit":500'),
+        ("github_deploy_bot", '"result":"deployed"'),
+        ("shopify_django", "Anvil"),
+        ("slack_approvals", "/expense"),
+    ],
 )
 def test_a_projects_readme_works(folder, result):
     port = free_port()
