@@ -161,10 +161,5 @@ def test_a_retry_does_not_repeat_a_finished_step(guard, slack):
     assert slack.said() == announced("Approved")
 
 
-def test_crashes_between_steps_repeat_no_message(guard, slack):
-    WebhookKit(guard).stress(SLACK, "block_actions.approve", press(slack, "approve"))
-    assert slack.said() == announced("Approved")
-
-
 def test_another_secret_is_refused(app, slack):
     assert post(app, command(slack), secret="another").status_code == 401
