@@ -16,7 +16,17 @@ from benchmarks.profiling import profiler
 from benchmarks.results import SCENARIOS
 
 # In the order of the run, so that one cut short has the rows that matter most.
-MODULES = "receiving draining ordering sending growth strangers tools calls presets large_stores"
+MODULES = """
+    same_job steps catching_up crowded receiving draining ordering sending
+    growth strangers tools calls presets large_stores
+"""
+# What runs when nothing is named: all that has a target, the counts of calls and the presets.
+USUAL = """
+    same_job lone_event idle steps catch_up encryption crowded
+    default_settings.?sgi slow_disk no_store.asgi acknowledgement.sqlite acknowledgement.postgresql
+    acknowledgement.redis drain.sqlite drain.postgresql serial.many_keys serial.one_key delivery.one
+    python_calls presets
+"""
 TIME_LIMIT = 600
 
 
@@ -24,7 +34,8 @@ def parser() -> argparse.ArgumentParser:
     """Return the command's parser."""
     parser = argparse.ArgumentParser("python -m benchmarks", description="Time webhook_guard beside its peers.")
     add = parser.add_argument
-    add("names", nargs="*", help="scenarios (drain.sqlite), groups (drain) or patterns (*.redis); by default, all")
+    add("names", nargs="*", help="scenarios (drain.sqlite), groups (drain) or patterns (*.redis)")
+    add("--all", action="store_true", help="with no names, run every scenario and not just the usual ones")
     add("--missing", action="store_true", help="run only the scenarios that have no saved rows")
     add("--quick", action="store_true", help="one short round at a fiftieth of the size, to see that it works")
     add("--profile", action="store_true", help="sample our side with py-spy, and print where its time goes")
@@ -71,7 +82,7 @@ def run_apart(name: str, path: Path | None) -> bool:
 def chosen(patterns: list[str]) -> list[str]:
     """Return the scenarios that these names, groups or patterns stand for."""
     names = []
-    for pattern in patterns or ["*"]:
+    for pattern in patterns:
         found = [name for name in SCENARIOS if fnmatch(name, pattern) or name.startswith(f"{pattern}.")]
         names += found or sys.exit(f"there is no scenario {pattern}; --list names them")
     return list(dict.fromkeys(names))
@@ -82,7 +93,9 @@ def main() -> None:
     options = parser().parse_args(namespace=settings)
     for module in MODULES.split():
         import_module(f"benchmarks.{module}")
-    names, path = chosen(options.names), options.results or results.SAVED
+    is_run = not (options.list or options.missed or options.compare or options.write)
+    usual = USUAL.split() if is_run and not options.all else ["*"]
+    names, path = chosen(options.names or usual), options.results or results.SAVED
     saved = results.load(path)
     absent, shown = [name for name in names if name not in saved], {n: saved[n] for n in names if n in saved}
     if options.list:
@@ -101,6 +114,7 @@ def main() -> None:
     if (settings.scale != 1 or profiler.is_on) and not options.results:
         path = None
     print(f"seed {settings.seed}; rows are {f'saved in {path}' if path else 'not saved'}", flush=True)
+    print(*report.HEADING, sep="\n", flush=True)
     names = absent if options.missing else names
     # One scenario runs in this process, where a debugger or cProfile can see it.
     if failed := [name for name in names if not (run if len(names) == 1 else run_apart)(name, path)]:

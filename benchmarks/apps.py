@@ -1,6 +1,7 @@
 """The apps under load: ours, and what users would write instead. Each reads the payload and counts it.
 
-`BENCH_APP` holds the name of a function here and its arguments, as JSON. `GET /stats` reports the count.
+`BENCH_APP` holds the name of a function, here or as `module:name`, and its arguments, as JSON.
+`GET /stats` reports the count.
 """
 
 import asyncio
@@ -12,14 +13,15 @@ import sqlite3
 import statistics
 import threading
 import time
+from pkgutil import resolve_name
 from typing import Annotated
 
 import fastapi
 from starlette.applications import Starlette
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from benchmarks.events import SECRET
+from benchmarks.events import SECRET, invoice
 from webhook_guard import WebhookGuard, providers, verified_event
 
 handled = []
@@ -29,7 +31,7 @@ OK = {"status": "ok"}
 
 def create():
     name, options = json.loads(os.environ["BENCH_APP"])
-    return globals()[name](**options)
+    return (globals().get(name) or resolve_name(name))(**options)
 
 
 def use(payload):
@@ -67,9 +69,18 @@ Settings = Annotated[dict, fastapi.Depends(get_settings)]
 Session = Annotated[dict, fastapi.Depends(get_session)]
 
 
-def ours(store=None, wsgi=False, handler="async", background=False, worker=False, scheme="stripe", searchable=False):
+def ours(
+    store=None,
+    wsgi=False,
+    handler="async",
+    background=False,
+    worker=False,
+    scheme="stripe",
+    searchable=False,
+    **settings,
+):
     logging.getLogger("webhook_guard").addHandler(logging.FileHandler(os.devnull))
-    guard = WebhookGuard(store, worker=worker)
+    guard = WebhookGuard(store, worker=worker, **settings)
     provider = providers.HMAC(SECRET) if scheme == "form" else providers.Stripe(SECRET)
     endpoint = guard.endpoint("/hook", provider, background=background, forward=handler == "view", max_body_size=2**25)
     app = new_flask() if wsgi else new_fastapi()
@@ -241,6 +252,23 @@ def starlette_peer():
         return JSONResponse(OK)
 
     return Starlette(routes=[Route("/hook", hook, methods=["POST"]), Route("/stats", lambda _: JSONResponse(stats()))])
+
+
+def stripe_api(count):
+    """As much of Stripe's API as catch-up reads, with `count` events."""
+    event = json.dumps({**invoice(1024), "api_version": "2025-01-27", "livemode": True}, separators=(",", ":"))
+
+    async def endpoint(request):
+        return JSONResponse({"enabled_events": ["*"], "api_version": None, "application": None})
+
+    async def page(request):
+        # An id ends with its place in the list, and begins at random, as the acknowledged ones do.
+        first = int(request.query_params.get("starting_after", "_0").rpartition("_")[2]) + 1
+        ids = (f"evt_{os.urandom(9).hex()}_{number}" for number in range(first, min(first + 100, count + 1)))
+        data = ",".join(event.replace("@id@", id) for id in ids)
+        return Response(f'{{"has_more":{json.dumps(first + 100 <= count)},"data":[{data}]}}')
+
+    return Starlette(routes=[Route("/v1/webhook_endpoints/{id}", endpoint), Route("/v1/events", page)])
 
 
 def receiver():

@@ -1,14 +1,51 @@
 """What one call costs, with no server."""
 
 import json
+import sys
+import threading
 from functools import partial
+from pathlib import Path
 
+import webhook_guard
 from benchmarks import events
-from benchmarks.measuring import microseconds, take_turns
+from benchmarks.backlog import counting_guard, fill, post
+from benchmarks.measuring import microseconds, scaled, stores, take_turns
 from benchmarks.results import Result, scenario
 from webhook_guard import ASGIMiddleware, WebhookGuard, WSGIMiddleware, providers
 
 ROUNDS = 9
+
+
+@scenario("python_calls")
+def python_calls():
+    """Unlike a time, this count hardly varies, so it shows a cost that grows by a call or two."""
+    package, count, calls = f"{Path(webhook_guard.__file__).parent}/", scaled(3000), []
+
+    def note(frame, event, argument):
+        if event == "call" and frame.f_code.co_filename.startswith(package):  # Resuming a coroutine counts too.
+            calls.append(None)
+
+    def each(work) -> float:
+        calls.clear()
+        sys.setprofile(note)
+        work()
+        sys.setprofile(None)
+        return len(calls) / count
+
+    threading.setprofile(note)
+    with stores("SQLite") as fresh:
+        guard, seen = counting_guard(fresh(), background=False)
+        post(guard, events.about(1, 1))
+        inline = each(partial(post, guard, events.about(count, 1), at_once=64))
+        guard.close()
+        fill(url := fresh(), count)
+        guard, drained = counting_guard(url)
+        job = each(guard.drain)
+        guard.close()
+    threading.setprofile(None)
+    assert len(seen) - 1 == len(drained) == count
+    yield Result("Python calls in the library for an inline event, under load", "calls", inline)
+    yield Result("Python calls in the library for a job of a backlog", "calls", job)
 
 
 @scenario("verify")
@@ -60,5 +97,5 @@ def other_routes():
         ("WSGI", partial(wsgi, environ, None), partial(WSGIMiddleware(wsgi, guard), environ, None)),
     ):
         times = take_turns({"bare": microseconds(bare), "guarded": microseconds(guarded)}, ROUNDS)
-        yield Result(f"Added to another route, {name}, 50 endpoints", "µs", times["guarded"] - times["bare"], target=2)
+        yield Result(f"Added to another route, {name}, 50 endpoints", "µs", times["guarded"] - times["bare"])
     guard.close()

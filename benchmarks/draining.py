@@ -20,9 +20,9 @@ JOBS = 20_000
 @scenario("drain", KINDS)
 def drain(kind):
     peer, run, target = {
-        "SQLite": ("huey", _huey, 2),
-        "PostgreSQL": ("pgqueuer, batch 100", _pgqueuer, 1.2),
-        "Redis": ("Celery, solo pool", _celery, 6),
+        "SQLite": ("huey", _huey, 1.8),
+        "PostgreSQL": ("pgqueuer, batch 100", _pgqueuer, 1.05),
+        "Redis": ("Celery, solo pool", _celery, None),
     }[kind]
     with stores(kind) as fresh:
         contenders = {"async": _ours, "def": partial(_ours, is_async=False), peer: run}

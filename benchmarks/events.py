@@ -14,6 +14,7 @@ from benchmarks.measuring import settings
 
 KEY = b"a key that only the benchmarks use"
 SECRET = "whsec_" + base64.b64encode(KEY).decode()
+CREATED = 1_700_000_000
 Signed = tuple[bytes, dict[str, str]]
 
 
@@ -26,7 +27,7 @@ def invoice(size: int, variant: int = 0) -> dict:
         return {"id": f"il_{draw.getrandbits(96):024x}", "amount": draw.randrange(10**5), "description": words}
 
     content = {"id": "in_1", "amount_paid": draw.randrange(10**5), "paid": True, "lines": []}
-    event = {"id": "@id@", "object": "event", "type": "invoice.paid", "created": 1_700_000_000}
+    event = {"id": "@id@", "object": "event", "type": "invoice.paid", "created": CREATED}
     content["lines"] = [line() for _ in range(max(0, size - 180) // 95)]
     return {**event, "data": {"object": content}}
 

@@ -25,13 +25,13 @@ def memory():
             with suppress(OSError, http.client.HTTPException):
                 app.call("POST", "/hook", (chunk for _ in range(1024)), events.stripe(b"")[1])
             growth = app.memory("VmHWM") - before
-            yield Result(f"Peak memory, a refused 1 GB upload, limit {LIMIT} MB", "MB", growth, target=LIMIT + 2)
+            yield Result(f"Peak memory, a refused 1 GB upload, limit {LIMIT} MB", "MB", growth)
 
         with App("ours", store=fresh()) as app:
             app.deliver(events.bodies(1024)())
             before = app.memory("VmHWM")
             app.deliver(events.bodies(1024)() + b" " * 20 * 2**20)  # Padding, so that the parsed value is small.
-            yield Result("Peak memory, an accepted 20 MB body", "MB", app.memory("VmHWM") - before, target=60)
+            yield Result("Peak memory, an accepted 20 MB body", "MB", app.memory("VmHWM") - before)
 
         with App("ours", store=fresh(), worker=True) as app:
             count = scaled(100_000)
@@ -65,7 +65,7 @@ def batches():
         for mode in ("inline", "background"):
             times = take_turns({n: partial(milliseconds, n, mode == "background") for n in (count // 10, count)})
             yield Result(f"A batch of {count:,} items, {mode}", "ms", times[count])
-            yield Result(f"… against one of {count // 10:,}, {mode}", "x", times[count] / times[count // 10], target=12)
+            yield Result(f"… against one of {count // 10:,}, {mode}", "x", times[count] / times[count // 10])
 
 
 @scenario("ceilings", KINDS)

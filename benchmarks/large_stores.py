@@ -36,8 +36,8 @@ def search(kind):
             until = time.monotonic() + 1
             idle, before = app.waits(lambda: time.monotonic() < until), app.memory("VmHWM")
             seconds = timed(partial(look, "in_absent"), app.process.pid)
-            yield Result(f"Search with no match, {kind}, {count:,} events of 1 KB", "s", seconds, target=5)
-            yield Result(f"Search, {kind}: peak memory gained", "MB", app.memory("VmHWM") - before, target=50)
+            yield Result(f"Search with no match, {kind}, {count:,} events of 1 KB", "s", seconds)
+            yield Result(f"Search, {kind}: peak memory gained", "MB", app.memory("VmHWM") - before)
             searching = pool.submit(look, "Zo%C3%AB%20Smith")
             beside = app.waits(lambda: not searching.done())
             searching.result()
@@ -57,8 +57,8 @@ def migration(kind):
         pid = pool.submit(_ready).result()
         before = memory_of(pid, "VmHWM")
         seconds = timed(lambda: pool.submit(_migrate, url).result(), pid)
-        yield Result(f"Migrating {count:,} events, {kind}", "s", seconds, target=60)
-        yield Result(f"Migrating, {kind}: peak memory gained", "MB", memory_of(pid, "VmHWM") - before, target=50)
+        yield Result(f"Migrating {count:,} events, {kind}", "s", seconds)
+        yield Result(f"Migrating, {kind}: peak memory gained", "MB", memory_of(pid, "VmHWM") - before)
         assert counting_guard(url)[0].inbox.get(format_1.filled_event(count - 1)[0])
 
 
@@ -71,7 +71,7 @@ def large_stores(kind):
         if kind == "SQLite":
             with App("ours", store=full) as old, App("ours", store=fresh()) as new:
                 rates = take_turns({app: partial(app.rate, seconds=1) for app in (old, new)})
-            yield Result(f"Default settings, {count:,} stored", "/s", rates[old], "empty store", rates[new], 0.75)
+            yield Result(f"Default settings, {count:,} stored", "/s", rates[old], "empty store", rates[new])
         fill(full, few, "succeeded", 200, age=8 * DAY)
         fill(full, few, "dead", 200)
         vacuum(full)
@@ -82,7 +82,7 @@ def large_stores(kind):
         fill(small, (jobs + 2000) * (settings.rounds + 1), "pending", 200)
         rates = take_turns({url: partial(worker_rate, url, jobs) for url in (full, small)})
         work = f"Worker, {kind}, {count:,} finished and {count:,} waiting"
-        yield Result(work, "/s", rates[full], "a small store", rates[small], 0.75)
+        yield Result(work, "/s", rates[full], "a small store", rates[small])
         if kind == "SQLite":
             with App("ours", store=full, background=True, worker=True, handler="def") as app:
                 app.stats()

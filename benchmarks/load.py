@@ -1,15 +1,20 @@
 """Real servers on loopback, and the load that is put on them."""
 
+import asyncio
 import http.client
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+
+import uvloop
 
 from benchmarks import events
 from benchmarks.measuring import elapsed, memory_of, settings
@@ -103,15 +108,40 @@ class App(servers.Process):
         return answered / seconds
 
 
+def _on_the_wire(request: events.Signed) -> bytes:
+    body, headers = request
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    common = "Host: shop.test\r\nUser-Agent: Stripe/1.0\r\nAccept: */*; q=0.5\r\nCache-Control: no-cache\r\n"
+    return f"POST /hook HTTP/1.1\r\n{common}{lines}Content-Length: {len(body)}\r\n\r\n".encode() + body
+
+
+def send_once(port: int, requests: list[events.Signed], connections: int = 64) -> float:
+    """Send exactly these requests, which wrk cannot, and return the monotonic time of the first."""
+    unsent = iter([_on_the_wire(request) for request in requests])
+
+    async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        for raw in unsent:
+            writer.write(raw)
+            head = await reader.readuntil(b"\r\n\r\n")
+            assert head.startswith(b"HTTP/1.1 200"), head
+            await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
+        writer.close()
+
+    async def send() -> float:
+        streams = [await asyncio.open_connection("127.0.0.1", port) for _ in requests[:connections]]
+        started = time.monotonic()
+        await asyncio.gather(*(converse(*pair) for pair in streams))
+        return started
+
+    return uvloop.run(send())
+
+
 class Wrk:
     """A run of wrk that sends these requests in turn."""
 
     def __init__(self, port: int, requests: list[events.Signed], connections: int, seconds: int) -> None:
         self._file = tempfile.NamedTemporaryFile()  # noqa: SIM115
-        for body, headers in requests:
-            lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-            common = "Host: shop.test\r\nUser-Agent: Stripe/1.0\r\nAccept: */*; q=0.5\r\nCache-Control: no-cache\r\n"
-            raw = f"POST /hook HTTP/1.1\r\n{common}{lines}Content-Length: {len(body)}\r\n\r\n".encode() + body
+        for raw in map(_on_the_wire, requests):
             self._file.write(b"%d\n%b" % (len(raw), raw))
         self._file.flush()
         os.fsync(self._file.fileno())  # Now, and not as part of the server's first commit.

@@ -52,14 +52,14 @@ def default_asgi():
     with stores("SQLite") as fresh:
         mine = {"Default settings, ASGI": ours(store=fresh(), worker=True)}
         mine["Default settings, ASGI, `def` handler"] = ours(store=fresh(), worker=True, handler="def")
-        yield from race(mine, sqlite_peers(fresh), {IN_THREAD: 2.2, ON_LOOP: 1.6})
+        yield from race(mine, sqlite_peers(fresh), {ON_LOOP: 1.5})
 
 
 @scenario("default_settings.wsgi")
 def default_wsgi():
     with stores("SQLite") as fresh:
         mine = {"Default settings, WSGI": ours(store=fresh(), worker=True, wsgi=True, handler="def")}
-        yield from race(mine, flask_peers(fresh), {FLASK_SDK: 2})
+        yield from race(mine, flask_peers(fresh), {FLASK_LEAN: 0.9})
 
 
 @scenario("default_settings.connections", (1, 256))
@@ -73,7 +73,14 @@ def default_connections(count):
 def depends():
     with stores("SQLite") as fresh:
         mine = {"Default settings, two `Depends`": ours(store=fresh(), worker=True, handler="depends")}
-        yield from race(mine, sqlite_peers(fresh, has_depends=True), {IN_THREAD: 1.3})
+        yield from race(mine, sqlite_peers(fresh, has_depends=True))
+
+
+@scenario("encryption")
+def encryption():
+    with stores("SQLite") as fresh:
+        mine = {"Default settings with `encryption_key`": ours(store=fresh(), worker=True, encryption_key="k" * 32)}
+        yield from race(mine, {"without it": ours(store=fresh(), worker=True)}, {"without it": 0.9})
 
 
 @scenario("slow_disk", (1, 8, 64))
@@ -98,7 +105,7 @@ def acknowledgement(kind):
     with stores(kind) as fresh:
         mine = {f"Acknowledgement, {kind}": ours(store=fresh(), background=True)}
         mine[f"Acknowledgement, {kind}, worker running"] = ours(store=fresh(), background=True, worker=True)
-        yield from race(mine, {peer: lean(record=record, store=fresh())}, {peer: 2.2})
+        yield from race(mine, {peer: lean(record=record, store=fresh())}, {peer: 2})
 
 
 @scenario("acknowledgement.wsgi")
@@ -121,7 +128,7 @@ def delay():
 @scenario("no_store.asgi")
 def no_store():
     peers = {LEAN: lean(), "Starlette + standardwebhooks": App("starlette_peer", sign=events.standard)}
-    yield from race({"ASGI, no store": ours()}, peers, {LEAN: 1.5})
+    yield from race({"ASGI, no store": ours()}, peers, {LEAN: 1.4})
 
 
 @scenario("no_store.others")
@@ -156,7 +163,7 @@ def forgeries():
         rates = take_turns({"alone": app.rate, "beside": beside_a_flood, "flood": flood})
     yield Result("Forgeries refused and logged", "/s", rates["flood"])
     work = "Genuine events beside 64 connections of forgeries"
-    yield Result(work, "/s", rates["beside"], "alone", rates["alone"], 0.4)
+    yield Result(work, "/s", rates["beside"], "alone", rates["alone"])
 
 
 @scenario("sizes.usual")

@@ -10,21 +10,8 @@ from benchmarks.results import Result
 DOCS = Path(__file__).parent.parent / "docs"
 Saved = dict[str, list[Result]]
 
-# The first work of each of these scenarios leads the page.
-HEADLINES = (
-    *("default_settings.asgi", "default_settings.wsgi", "slow_disk.1", "slow_disk.64"),
-    *("acknowledgement.sqlite", "acknowledgement.postgresql", "acknowledgement.redis"),
-    *("drain.sqlite", "drain.postgresql", "serial.many_keys", "delivery.one", "no_store.asgi"),
-)
-# The groups in each of the page's other tables. Any group that is not named goes under "receiving".
-SECTIONS = {
-    "receiving": (),
-    "working": ("drain", "serial", "rules", "quiet", "ceilings"),
-    "sending": ("delivery", "tenants"),
-    "growth": ("search", "migration", "large_stores", "memory", "batches", "strangers"),
-    "tools": ("operating", "command", "dashboard", "kit", "start_up"),
-}
-_TOLERANCE = 0.1
+HEADING = ("| Work | Ours | Peer | Ratio | Target | Result |", "|---|--:|---|--:|---|---|")
+_TOLERANCE = 0.05
 
 
 def line(cells: Iterable[str]) -> str:
@@ -52,36 +39,17 @@ def compare(saved: Saved, earlier: str) -> Iterator[str]:
 
 
 def write(saved: Saved) -> None:
-    """Replace every table on the page, and the chart, so that no figure outlives its saved row."""
-    headlines = [_against_fastest(saved[name]) for name in HEADLINES if name in saved]
-    tables = {section: ["| Work | Ours | Peer | Ratio | Target |", "|---|--:|---|--:|---|"] for section in SECTIONS}
-    for name, rows in saved.items():
-        section = next((each for each in SECTIONS if name.partition(".")[0] in SECTIONS[each]), "receiving")
-        tables[section] += [line(row.cells()) for row in rows if name != "presets"]
-    heading = ["| Work | Ours | The fastest peer | Ratio |", "|---|--:|---|--:|"]
-    tables["headlines"] = [*heading, *(line(row.cells()[:4]) for row in headlines)]
-    tables["presets"] = _preset_table(saved.get("presets", []))
+    """Replace the page's two tables, and the chart: the same job, and the other rows that have a target."""
+    rows = {"headlines": [], "targets": []}
+    for name, results in saved.items():
+        rows["headlines" if name.startswith("same_job.") else "targets"] += [row for row in results if row.has_target]
     page = (DOCS / "performance.md").read_text()
-    for marker, table in tables.items():
+    for marker, results in rows.items():
+        table = [*HEADING, *(line(row.cells()) for row in results)]
         start = page.index(f"<!-- {marker} -->")
         page = "\n".join([f"{page[:start]}<!-- {marker} -->", *table, page[page.index("<!-- end -->", start) :]])
     (DOCS / "performance.md").write_text(page)
-    (DOCS / "performance.svg").write_text(_chart(headlines))
-
-
-def _against_fastest(rows: list[Result]) -> Result:
-    return min((row for row in rows if row.work == rows[0].work), key=lambda row: row.ratio)
-
-
-def _preset_table(results: list[Result]) -> list[str]:
-    def cells(result: Result) -> list[str]:
-        peer = "" if result.peer is None else result.amount(result.peer) + " **faster**" * (result.ratio < 1)
-        size = result.work.partition(", ")[2]
-        return [result.amount(result.ours) + f" at {size}" * (size not in ("1 KB", "200 KB")), peer]
-
-    pairs = zip(results[::2], results[1::2], strict=True)
-    rows = [line([small.work.partition(",")[0], *cells(small), *cells(large)]) for small, large in pairs]
-    return ["| Provider | 1 KB | Its SDK | 200 KB | Its SDK |", "|---|--:|--:|--:|--:|", *rows]
+    (DOCS / "performance.svg").write_text(_chart(rows["headlines"]))
 
 
 def _chart(results: list[Result]) -> str:

@@ -12,7 +12,7 @@ SAVED = Path(__file__).with_name("results.json")
 
 @dataclass
 class Result:
-    """One row. With a peer, `target` is the least ratio in our favour. Without one, it is the most `ours` may be."""
+    """One row. `target` is the least ratio in our favour, and `limit` the most that `ours` may be."""
 
     work: str
     unit: str
@@ -20,6 +20,7 @@ class Result:
     peer_name: str = ""
     peer: float | None = None
     target: float | None = None
+    limit: float | None = None
 
     @property
     def ratio(self) -> float | None:
@@ -29,18 +30,22 @@ class Result:
         return self.ours / self.peer if self.unit == "/s" else self.peer / self.ours
 
     @property
+    def has_target(self) -> bool:
+        """Whether the row can be missed."""
+        return bool(self.target or self.limit)
+
+    @property
     def is_missed(self) -> bool:
-        """Whether the row has a target and falls short of it."""
-        if self.target is None:
-            return False
-        return self.ours > self.target if self.ratio is None else self.ratio < self.target
+        """Whether the row falls short of its target or passes its limit."""
+        return bool((self.target and self.ratio < self.target) or (self.limit and self.ours > self.limit))
 
     def cells(self) -> list[str]:
-        """Return the work, our figure, the peer's, the ratio and the target."""
+        """Return the work, our figure, the peer's, the ratio, the target and whether that is met."""
         peer = "" if self.peer is None else f"{self.peer_name}: {self.amount(self.peer)}"
         ratio = "" if self.ratio is None else f"{self.ratio:.2f}x"
-        target = "" if self.target is None else f"{self.target:g}x" if ratio else f"≤ {self.amount(self.target)}"
-        return [self.work, self.amount(self.ours), peer, ratio, target + " **missed**" * self.is_missed]
+        goals = [self.target and f"{self.target:g}x", self.limit and f"≤ {self.amount(self.limit)}"]
+        verdict = "**missed**" if self.is_missed else "met" * self.has_target
+        return [self.work, self.amount(self.ours), peer, ratio, " and ".join(filter(None, goals)), verdict]
 
     def amount(self, value: float) -> str:
         """Write a figure with this row's unit."""

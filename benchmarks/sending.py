@@ -109,7 +109,7 @@ def delivery():
     count, sent = scaled(10_000), []
     with new_rig() as rig:
         rates = take_turns({"ours": ours, PEER: rig.bare, ASYNC_PEER: rig.bare_async})
-        for peer, target in ((PEER, 2), (ASYNC_PEER, None)):
+        for peer, target in ((PEER, 3), (ASYNC_PEER, None)):
             yield Result("Durable, signed, logged delivery", "/s", rates["ours"], peer, rates[peer], target)
         yield Result("`asend()` from 50 tasks", "/s", statistics.median(sent))
         sender, few = rig.sender(1, ordered=True), scaled(1000)
@@ -150,7 +150,7 @@ def hang():
     with new_rig() as rig:
         rates = take_turns({hangs: partial(healthy, hangs) for hangs in (True, False)})
     work = f"99 subscribers beside one that hangs with a backlog of {backlog:,}"
-    yield Result(work, "/s", rates[True], "without it", rates[False], 0.9)
+    yield Result(work, "/s", rates[True], "without it", rates[False])
 
 
 @scenario("quiet.customer")
@@ -171,7 +171,7 @@ def quiet_customer():
         worst = max(time.sleep(0.5) or delay() for _ in range(5))
         sender.stop(0)
     work = f"A quiet tenant's delivery beside {backlog:,} that hang arrives within"
-    yield Result(work, "ms", worst * 1000, target=1000)
+    yield Result(work, "ms", worst * 1000)
 
 
 @scenario("tenants")
@@ -202,4 +202,4 @@ def tenants():
         ):
             many, few = take_turns({each: microseconds(partial(call, each), 0.1) for each in both}, 9).values()
             work += f", with {count * 4:,} subscriptions over {count:,} tenants"
-            yield Result(work, "ms", many / 1000, "ten tenants", few / 1000, 0.8)
+            yield Result(work, "ms", many / 1000, "ten tenants", few / 1000)

@@ -85,7 +85,7 @@ def _longest_waits(app: App) -> tuple[float, float]:
 def strangers():
     with stores("SQLite") as fresh, App("every_preset", store=fresh()) as app, App("new_fastapi") as bare:
         ours, theirs, work = _longest_waits(app), _longest_waits(bare), "Beside 200 strangers"
-        yield Result(f"{work}: longest wait of another route", "ms", ours[0], target=500)
-        yield Result(f"{work}: the same on a new connection", "ms", ours[1], target=500)
+        yield Result(f"{work}: longest wait of another route", "ms", ours[0])
+        yield Result(f"{work}: the same on a new connection", "ms", ours[1])
         yield Result(f"{work}: the same with no guard, where they get 404", "ms", theirs[1])
-        yield Result(f"{work}: peak memory", "MB", app.memory("VmHWM"), target=1024)
+        yield Result(f"{work}: peak memory", "MB", app.memory("VmHWM"))

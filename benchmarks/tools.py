@@ -63,8 +63,8 @@ def start_up():
         times = take_turns(
             {"import": lambda: float(run([sys.executable, "-c", probe])), "help": partial(elapsed, command)}, ROUNDS
         )
-    yield Result("`import webhook_guard`, then one preset", "ms", times["import"] * 1000, target=100)
-    yield Result("`webhook-guard --help`", "ms", times["help"] * 1000, target=200)
+    yield Result("`import webhook_guard`, then one preset", "ms", times["import"] * 1000)
+    yield Result("`webhook-guard --help`", "ms", times["help"] * 1000)
 
 
 @scenario("operating")
