@@ -115,7 +115,7 @@ def idle():
         time.sleep(seconds)
         counts = {kind: sum(at > since for at in times) for kind, times in calls.items()}
     for kind, count in counts.items():
-        yield Result(f"An idle worker's calls to {kind} in 10 s", "calls", count * 10 / seconds, limit=1)
+        yield Result(f"An idle worker's calls to {kind}", "in 10 s", count * 10 / seconds, limit=1)
 
 
 @contextmanager

@@ -38,7 +38,7 @@ def _new_app(**options) -> fastapi.FastAPI:
 
 
 def _view(stack: AsyncIterator[Callable[[str, bytes], Awaitable[object]]]) -> fastapi.FastAPI:
-    """Return the lean view of a stack, which starts itself and yields the function that queues an event if it is new."""
+    """Return the lean view of a stack, which starts itself and yields a function that queues a new event."""
     verify, accept = lean(), None
 
     @asynccontextmanager

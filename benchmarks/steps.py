@@ -80,7 +80,7 @@ def _dbos(url: str) -> Iterator[Callable[..., float]]:
     if url.startswith("sqlite"):  # DBOS would keep the rollback journal, which syncs more often for the same safety.
         with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as database:
             database.execute("PRAGMA journal_mode=WAL")
-    quiet = {"log_level": "WARNING", "enable_otlp": False, "run_admin_server": False}
+    quiet = {"log_level": "WARNING", "enable_otlp": False}
     DBOS(config={"name": "bench", "system_database_url": url, "db_engine_kwargs": {"pool_pre_ping": False}, **quiet})
     body = events.bodies(1024)().decode()
 
