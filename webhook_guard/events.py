@@ -121,7 +121,7 @@ class RunningAttempt(Protocol):
 
 
 class Event(Struct, Generic[Payload]):
-    """One authentic event. Annotate a handler's argument as `Event[Model]` to have pydantic validate `payload`.
+    """One authentic event. Annotate a handler's argument as `Event[Model]` to have `payload` validated.
 
     id, type: the vendor's, or None and "" where it gives none.
     payload: the parsed JSON or form, or one item of a batch. It is None for other content.

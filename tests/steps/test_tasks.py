@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from tests.jobs.rig import Faulty, down, endpoint_of, post
 from tests.ordering.support import DAY, LIMIT, LINE, RETRY, App
-from webhook_guard import ConfigError, Discard, Event, Limit, Reply, RetryLater, Router, WebhookGuard
+from webhook_guard import ConfigError, Discard, Event, Limit, Reply, RetryLater, Router, WebhookGuard, providers
 from webhook_guard.stores import open_store
 from webhook_guard.testing import WebhookKit
 
@@ -224,3 +224,12 @@ def test_stress_finds_a_task_that_a_crash_would_lose(app, tmp_path):
 
     with pytest.raises(AssertionError, match="parent deferred task before the crash and not after it"):
         WebhookKit(app.guard).stress(app.endpoint, "paid")
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_stress_ends_where_each_copy_is_a_new_event(app, background):
+    endpoint, done = app.guard.endpoint("/keyless", providers.HMAC("secret")), []
+    task = endpoint.task(name="task")(lambda event: event.step("a", done.append, 1))
+    endpoint.on("*", name="parent", background=background)(lambda event: event.defer(task))
+    result = WebhookKit(app.guard).stress(endpoint, "paid")
+    assert (len(result.replies), len(done)) == (5, 5 if background else 2)

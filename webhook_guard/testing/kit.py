@@ -265,13 +265,15 @@ class WebhookKit:
             copies = asyncio.as_completed([self._send(post, calls, is_asgi) for _ in range(_COPIES)])
             replies = [await reply for reply in copies]
             calls += await self._drain_after_debounce()
-            crashes = None
-            while crashes != (crashes := engine.crashes if engine else 0):
-                self.advance(2 * runtime.lease_seconds + 1 if engine else 0)
-                replies.append(await self._send(post.again(self.now), calls, is_asgi))
+            # Where each copy is a new event, each resend would be one more to crash.
+            crashes, has_key = 0, len({call.event._key for call in calls}) == 1 and engine is not None
+            while engine and crashes != (crashes := engine.crashes):
+                self.advance(2 * runtime.lease_seconds + 1)
+                replies += [await self._send(post.again(self.now), calls, is_asgi)] if has_key else []
                 calls += await self._drain()
-        replies.append(await self._send(post.again(self.now), calls, is_asgi))
-        calls += await self._drain()
+        for _ in range(1 if has_key else 2):
+            replies.append(await self._send(post.again(self.now), calls, is_asgi))
+            calls += await self._drain()
         _check_tasks(calls)
         return Result(replies, calls, post)
 
