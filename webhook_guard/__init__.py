@@ -35,21 +35,27 @@ from webhook_guard.signatures import Header
 from webhook_guard.stores import Store
 
 if TYPE_CHECKING:
+    from webhook_guard.sender import Sender
     from webhook_guard.sending.deliveries import Delivery
     from webhook_guard.sending.messages import Message
     from webhook_guard.sending.outbox import Outbox
-    from webhook_guard.sending.sender import Sender
     from webhook_guard.sending.subscriptions import Subscription
     from webhook_guard.sending.tenants import Tenant
 else:
-    _SENDING = {"Delivery": "deliveries", "Message": "messages", "Outbox": "outbox", "Sender": "sender"}
-    _SENDING |= {"Subscription": "subscriptions", "Tenant": "tenants"}
+    _SENDING = {
+        "Delivery": "sending.deliveries",
+        "Message": "sending.messages",
+        "Outbox": "sending.outbox",
+        "Sender": "sender",
+        "Subscription": "sending.subscriptions",
+        "Tenant": "sending.tenants",
+    }
 
     def __getattr__(name: str) -> Any:
         """Import the sender on first use, so that an app that only receives does not pay for it."""
         if name not in _SENDING:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.sending.{_SENDING[name]}"), name)
+        return getattr(import_module(f"{__name__}.{_SENDING[name]}"), name)
 
 
 __all__ = [

@@ -1,7 +1,7 @@
 """What a handler is given, and the patterns that choose events by their type."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from copy import deepcopy
 from datetime import UTC, date, datetime
 from enum import Enum
@@ -17,7 +17,7 @@ from msgspec.structs import astuple, replace
 
 from webhook_guard import receipts
 from webhook_guard.errors import ConfigError, Duration, FatalError, seconds
-from webhook_guard.steps import Steps, is_in_step
+from webhook_guard.steps import Steps
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -202,14 +202,14 @@ class Event(Struct, Generic[Payload]):
         """
         return self._steps().run(name, partial(function, *args, **kwargs))
 
-    async def astep(self, name: str, function: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Any:
+    def astep(
+        self, name: str, function: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Coroutine[Any, Any, Any]:
         """Do as `step` from async code, for a `def` or an `async def` function. Several may be gathered."""
-        return await self._steps().arun(name, partial(function, *args, **kwargs))
+        return self._steps().arun(name, partial(function, *args, **kwargs))
 
     def defer(self, task: Callable[..., Any], after: Duration = 0) -> None:
         """Queue a task for this event, if and only if this attempt succeeds. It runs once for an event."""
-        if is_in_step.get():
-            raise ConfigError("defer cannot be inside a step: a retry would skip the step, and so lose the task")
         if self._attempt is None:
             raise ConfigError("defer works only in a handler that a guard or the test kit is running")
         self._attempt.defer(task, seconds(after, "after", allow_zero=True))

@@ -97,7 +97,7 @@ class WebhookGuard(Service, Registrar):
         require_https: refuse a request that the server reports as plain HTTP.
         name: what identifies the endpoint in the store. By default it is the path.
         expect_every: accepting nothing for this long is a `silent` problem.
-        retention: takes the place of the guard's. A duration changes only that of bodies.
+        retention: changes the guard's, for this endpoint.
         """
         endpoint = Endpoint(
             self._receiver.registry,
@@ -143,7 +143,7 @@ class WebhookGuard(Service, Registrar):
 
     def init_app(self, app: Any) -> None:
         """Guard a Flask, FastAPI or Starlette app, and run handlers inside it."""
-        apps.add_guard(app, self)
+        apps.add_to(app, self)
 
     def dashboard(
         self,

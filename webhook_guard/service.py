@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, context
 from contextvars import Context, ContextVar
 from functools import partial
 from inspect import isasyncgenfunction
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 from weakref import ref
 
 from webhook_guard.concurrency import BLOCKING, LoopRunner, PerProcess, Promise, ThreadPool, drive, shared_loop
@@ -31,6 +31,9 @@ from webhook_guard.stores.commits import DEADLINE
 from webhook_guard.upgrade import migration
 from webhook_guard.vault import Vault
 
+if TYPE_CHECKING:
+    from webhook_guard.receiving.routes import Routes
+
 Setup: TypeAlias = Callable[[], AbstractAsyncContextManager[Mapping[str, Any] | None]]
 
 _is_visiting = ContextVar("is_visiting", default=False)
@@ -44,6 +47,7 @@ class Runtime(Executor):
 
     engine_type = Engine
     log: JobLog
+    routes: "Routes"  # The paths that it answers.
     earlier_formats: Mapping[int, float]  # Once the store is open: when the last event of each arrived.
 
     def __init__(
@@ -360,6 +364,10 @@ class Service:
 
 def runtime_of(service: Service) -> Runtime:
     """Return a guard's or a sender's machinery. This is for the library's own command, middleware and integrations."""
+    if not isinstance(service, Service):
+        raise ConfigError(
+            f"expected a WebhookGuard or a Sender, not {type(service).__name__}; middleware takes the app first"
+        )
     return service._runtime
 
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from json import loads
 from typing import Any, NoReturn, Protocol
@@ -16,7 +16,7 @@ MOST_STEPS, MOST_BYTES = 1000, 1024 * 1024
 _LONGEST_NAME = 200
 _NOT_FOR_STEP = "step cannot wait for an async function; use `await event.astep(...)`"
 
-is_in_step = ContextVar("is_in_step", default=False)
+_is_in_step = ContextVar("is_in_step", default=False)
 
 
 class Journal(Protocol):
@@ -36,17 +36,16 @@ class Journal(Protocol):
 
 
 class Steps:
-    """Runs steps, and records them in `journal`. With none they are just called.
-
-    `fault` is what ends the attempt, even if its handler catches it.
-    """
+    """Runs steps, and records them in `journal`. With none they are just called. `names` are those asked for."""
 
     def __init__(self, journal: Journal | None = None) -> None:
-        self.fault: BaseException | None = None
+        self._fault: BaseException | None = None  # What ends the attempt, even if its handler catches it.
         self._journal = journal
         self._finished: dict[str, str] | None = None
         self._count = self._size = 0
-        self._names: set[str] = set()
+        self.names: set[str] = set()
+        self._unawaited: list[str] = []
+        self._blocking = 0
         self._running: dict[str, Promise[None]] = {}
         self._shielded: set[asyncio.Task[Any]] = set()  # An event loop holds its tasks only weakly.
 
@@ -62,10 +61,42 @@ class Steps:
 
         if is_async(call):
             raise ConfigError(_NOT_FOR_STEP)
-        return drive(self._step(name, perform, BLOCKING))
+        self._blocking += 1
+        try:
+            return drive(self._step(name, perform, BLOCKING))
+        finally:
+            self._blocking -= 1
 
-    async def arun(self, name: str, call: Callable[[], Any]) -> Any:
+    def arun(self, name: str, call: Callable[[], Any]) -> Coroutine[Any, Any, Any]:
         """Do as `run`, from async code, for a function of either kind."""
+        self._unawaited.append(name)
+        return self._arun(name, call)
+
+    @property
+    def is_inside(self) -> bool:
+        """Whether the caller is in a step. A plain step may have threads of its own, which lack its context."""
+        return _is_in_step.get() or self._blocking > 0
+
+    def settled(self) -> Promise[Any]:
+        """Promise None once no step is running. One may outlive its handler, as when a gathered sibling has raised."""
+        settled: Promise[None] = Promise()
+
+        def look() -> None:
+            running = next(iter(self._running.copy().values()), None)
+            running.add_done_callback(look) if running else settled.set_result(None)
+
+        look()
+        return settled
+
+    def close(self, has_succeeded: bool) -> BaseException | None:
+        """Start no further step, and return what ends the attempt in place of its handler's own outcome."""
+        if has_succeeded and self._unawaited and not self._fault:
+            self._fault = FatalError(f"the step {self._unawaited[0]!r} was never awaited, so it has not run")
+        fault, self._fault = self._fault, self._fault or Interrupted("the step's attempt has ended")
+        return fault
+
+    async def _arun(self, name: str, call: Callable[[], Any]) -> Any:
+        self._unawaited.remove(name)
         runner = LoopRunner.current()
         if is_async(call):
             return await self._step(name, call, runner)
@@ -74,12 +105,6 @@ class Steps:
         self._shielded.add(task := runner.loop.create_task(self._step(name, lambda: in_thread(call), runner)))
         task.add_done_callback(self._shielded.discard)
         return await asyncio.shield(task)
-
-    async def settle(self, patience: float | None, runner: Runner) -> None:
-        """Wait for the steps that are still running, as when one of several that were gathered has raised."""
-        with suppress(TimeoutError):
-            while running := next(iter(self._running.copy().values()), None):
-                await (runner.wait(running) if patience is None else runner.within(patience, running))
 
     async def _step(self, name: str, perform: Callable[[], Awaitable[Any]], runner: Runner) -> Any:
         self._take_name(name)
@@ -103,24 +128,27 @@ class Steps:
             return loads(result)
 
     def _take_name(self, name: str) -> None:
-        if self.fault:
-            raise self.fault
+        if self._fault:
+            raise self._fault
         if not isinstance(name, str) or not name.strip() or len(name) > _LONGEST_NAME or not name.isprintable():
             raise ConfigError(f"a step's name must be 1 to {_LONGEST_NAME} printable characters")
-        if name in self._names:
-            self._kill(f"the step name {name!r} was used twice in one attempt; in a loop, add the item's id to it")
-        self._names.add(name)
+        if name in self.names:
+            self._kill(
+                f"the step name {name!r} was used twice in one attempt; in a loop, add the item's id or the number of "
+                "the try"
+            )
+        self.names.add(name)
 
     @contextmanager
     def _under_way(self, name: str) -> Iterator[None]:
-        self._running[name], token = Promise(), is_in_step.set(True)
+        self._running[name], token = Promise(), _is_in_step.set(True)
         try:
             yield
         except Interrupted as error:
-            self.fault = self.fault or error
+            self._fault = self._fault or error
             raise
         finally:
-            is_in_step.reset(token)
+            _is_in_step.reset(token)
             self._running.pop(name).set_result(None)
 
     def _as_stored(self, name: str, value: Any) -> tuple[str, str | None]:
@@ -135,5 +163,5 @@ class Steps:
         return result, None
 
     def _kill(self, reason: str) -> NoReturn:
-        self.fault = self.fault or FatalError(reason)
-        raise self.fault
+        self._fault = self._fault or FatalError(reason)
+        raise self._fault

@@ -1,8 +1,9 @@
 """The cipher and the keys with which a guard or a sender encrypts what it stores."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from copy import copy
 from hashlib import sha256
 from typing import TypeAlias
 
@@ -42,6 +43,13 @@ class Vault:
             )
         self._ciphers = [AESGCM(sha256(b"webhook_guard vault " + material).digest()) for material in materials]
         self.ids = [sha256(b"webhook_guard key id " + material).hexdigest()[:8] for material in materials]
+
+    def without(self, ids: Collection[str]) -> "Vault | None":
+        """Return the vault without some keys, or None if none is left."""
+        kept = copy(self)
+        kept.ids = [id for id in self.ids if id not in ids]
+        kept._ciphers = [cipher for id, cipher in zip(self.ids, self._ciphers, strict=True) if id not in ids]
+        return kept if kept.ids else None
 
     def encrypt(self, data: bytes, owner: str) -> bytes:
         """Encrypt `data` so that it opens only for `owner`. The result starts with its nonce."""

@@ -123,4 +123,4 @@ def ids(page):
 
 
 def text(page):
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page.text.partition("<main>")[2])).split())
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page.text.partition('<main id="main">')[2])).split())

@@ -146,14 +146,25 @@ def test_dropping_the_old_key_too_early_is_a_problem_and_holds_up_nothing_else(n
 
 
 @sqlite_only
-def test_reencrypt_says_so_if_another_process_keeps_to_the_old_key(new_shop):
+def test_a_process_that_is_behind_stops_using_the_old_key_once_it_is_retired(new_shop):
     behind, ahead = new_shop([OLD, NEW]), new_shop([NEW, OLD])
     behind.post("a")
-    ids = map(str, range(1000))
-    with pytest.raises(ConfigError, match="another process still encrypts"):
-        ahead.guard.reencrypt(progress=lambda count: behind.post(next(ids)))
-    with pytest.raises(ConfigError, match="needs an encryption_key"):
-        WebhookGuard("memory://").reencrypt()
+    ahead.guard.reencrypt()
+    behind.fill()
+    assert_is_whole(new_shop(NEW))
+    with pytest.raises(ConfigError, match="cannot be used again"):
+        behind.guard.reencrypt()
+
+
+@sqlite_only
+def test_one_mistyped_key_locks_nobody_out(new_shop):
+    new_shop(OLD).post("a")
+    new_shop([WRONG, OLD]).post("b", "later")
+    right = new_shop([NEW, OLD])
+    assert (right.post("c").status_code, kinds(right.guard)) == (200, ["store"])
+    assert right.inbox.erase("b") == 1
+    right.guard.reencrypt()
+    assert kinds(right.guard) == []
 
 
 REENCRYPT = """

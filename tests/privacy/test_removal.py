@@ -163,3 +163,26 @@ def test_an_endpoint_has_a_retention_of_its_own(store_url, clock):
         [None, None, "pruned"],
     ]
     guard.close()
+
+
+def test_an_endpoint_has_what_its_retention_leaves_out_from_its_guard():
+    guard = WebhookGuard("memory://", retention=Retention(bodies=DAY, dead=30 * DAY))
+    own = [Retention(keys=2 * DAY), 3 * DAY, Retention(dead=None)]
+    kept = [endpoint_of(guard, f"/{number}", retention=each).retention for number, each in enumerate(own)]
+    assert [(each.bodies / DAY, each.keys / DAY, each.dead) for each in kept] == [
+        (1, 2, 30 * DAY),
+        (3, 45, 30 * DAY),
+        (1, 45, None),
+    ]
+
+
+@sqlite_only
+def test_a_catch_up_that_has_been_removed_leaves_nothing_in_the_end(new_shop, store_url, clock):
+    before, after = new_shop(), new_shop()
+    before.endpoint.catch_up(lambda since, until: [], params={"who": MARKER})
+    before.guard.drain()
+    clock.advance(46 * DAY)
+    before.inbox.prune()
+    assert holds(store_url, MARKER)
+    after.inbox.prune()
+    assert not holds(store_url, MARKER)

@@ -278,3 +278,37 @@ def test_a_drain_starts_no_job_after_its_timeout(new_app):
     assert app.guard.drain(timeout=0) == 0
     assert app.guard.drain() == 5
     assert {attempt.number for id in "abc" for attempt in app.inbox.get(id).attempts} == {1}
+
+
+def test_a_step_that_outlasts_the_timeout_keeps_its_job_until_it_is_recorded(new_app, effects):
+    app, is_cancelled = new_app(), threading.Event()
+
+    @app.endpoint.on("paid", background=True, timeout=0.01)
+    async def handle(event):
+        try:
+            await event.astep("charge", lambda: is_cancelled.wait() and effects.do("charge", app.states("a")))
+        except asyncio.CancelledError:
+            asyncio.get_running_loop().call_later(0.05, is_cancelled.set)
+            raise
+
+    app.post("a")
+    app.drain()
+    assert [step.result for step in app.job("a").steps] == [["running"]]
+    app.drain(RETRY)
+    assert effects == ["charge"]
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@pytest.mark.parametrize("slip", [lambda step: None, asyncio.ensure_future], ids=["bare", "task"])
+def test_a_step_that_is_not_awaited_is_no_success(app, effects, slip):
+    @app.endpoint.on("paid")
+    async def handle(event):
+        slip(event.astep("a", effects.ado, "a"))
+
+    post(app.guard, "a", protocol="asgi")
+    assert (effects, app.job("a").reason) == ([], "the step 'a' was never awaited, so it has not run")
+
+
+def test_rerun_takes_only_whole_matches(app):
+    app.handler().post("in_1", "in_12")
+    assert app.inbox.rerun("sync", search="in_1") == 1

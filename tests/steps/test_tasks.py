@@ -1,6 +1,7 @@
 """A task is queued if and only if the attempt that deferred it succeeds."""
 
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -12,6 +13,8 @@ from tests.ordering.support import DAY, LIMIT, LINE, RETRY, App
 from webhook_guard import ConfigError, Discard, Event, Limit, Reply, RetryLater, Router, WebhookGuard, providers
 from webhook_guard.stores import open_store
 from webhook_guard.testing import WebhookKit
+
+THREAD = ThreadPoolExecutor(1)
 
 
 def with_task(app, after=0, background=False, **settings):
@@ -156,6 +159,8 @@ def test_a_routers_task_has_a_handlers_parameters(app):
     ("mistake", "advice"),
     [
         (lambda event, task: event.step("a", event.defer, task), "inside a step"),
+        (lambda event, task: event.step("a", lambda: THREAD.submit(event.defer, task).result()), "inside a step"),
+        (lambda event, task: event.defer(task, 1_800_000_060), "not a time"),
         (lambda event, task: event.defer(print), "print is no task"),
         (lambda event, task: (event.defer(task, 1), event.defer(task, 2)), "two times"),
         (lambda event, task: event.defer(task, -1), "after must be"),
@@ -228,8 +233,30 @@ def test_stress_finds_a_task_that_a_crash_would_lose(app, tmp_path):
 
 @pytest.mark.parametrize("background", [False, True])
 def test_stress_ends_where_each_copy_is_a_new_event(app, background):
-    endpoint, done = app.guard.endpoint("/keyless", providers.HMAC("secret")), []
+    endpoint, done = app.guard.endpoint("/keyless", providers.Slack("secret")), []
     task = endpoint.task(name="task")(lambda event: event.step("a", done.append, 1))
     endpoint.on("*", name="parent", background=background)(lambda event: event.defer(task))
-    result = WebhookKit(app.guard).stress(endpoint, "paid")
+    result = WebhookKit(app.guard).stress(endpoint, "/deploy")
     assert (len(result.replies), len(done)) == (5, 5 if background else 2)
+
+
+def test_stress_finds_steps_that_a_crash_would_lose(app, tmp_path):
+    @app.endpoint.on("paid")
+    def handle(event):
+        with sqlite3.connect(tmp_path / "app.db") as db:
+            is_first = event.once(db)
+        if is_first:
+            event.step("mail", int), event.step("ship", int)
+
+    with pytest.raises(AssertionError, match="took the step mail before the crash and not after it"):
+        WebhookKit(app.guard).stress(app.endpoint, "paid")
+
+
+def test_a_task_that_died_while_its_code_was_gone_keeps_its_time(clock):
+    store = open_store("memory://")
+    old = with_task(App(store, clock), after=7 * DAY)
+    old.post("a")
+    old.drain()
+    App(store, clock).handler("parent").drain(4 * DAY)
+    assert old.inbox.replay(status="dead") == 1
+    assert (old.drain(DAY), old.drain(2 * DAY)) == ([], ["a"])

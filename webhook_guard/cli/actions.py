@@ -31,6 +31,7 @@ _PREVIEWED = 5
 _NOT_REPLAYED = {
     "running": "it is running now",
     "held": "it is held",
+    "pending": "only a task is waiting, for its time; to run that now, name it with --handler",
     "unhandled": "the app has no handler for its type",
     "dead": "it was forwarded to a view, which only a resend can run again",
 }
@@ -103,21 +104,21 @@ def backfill(app: str, handler: str, as_json: bool, **filters: Any) -> None:
 @click.command()
 @click.argument("app", metavar=EVENTS.example)
 @click.argument("handler", type=str.strip)
-@click.argument("id", required=False, type=str.strip)
 @filter_options(EVENTS)
 @values.yes_option
 @values.json_option
 def rerun(app: str, handler: str, yes: bool, as_json: bool, **filters: Any) -> None:
     """Run a handler again where it has succeeded, after a bug that raised nothing.
 
-    Its steps run again too, and its receipts stay. Give an id, or filters. It shows how many, and asks first.
+    Its steps run again too, and its receipts stay. Choose events with --id or other filters. It shows how many,
+    and asks first.
     """
-    filters = _given(filters)
+    filters = _whole(_given(filters))
     box = _open(EVENTS, app, None, filters)
     cast(Inbox, box.log)._handler_named(handler)
     if not yes:
         count_of = partial(box.log.count, handler=handler)
-        filters = _confirm(box, "Run it again for {}?", count_of, filters | {"status": "succeeded"})
+        filters = _confirm(box, "Run it again for {}?", count_of, {"status": "succeeded"} | filters)
     count = _run("Queueing", partial(cast(Inbox, box.log).rerun, handler), **filters)
     _report_queued(box, "rerun", count, as_json)
 
@@ -204,14 +205,9 @@ def prune_command(kind: Kind) -> click.Command:
                 f"a store does not know your app's retention: give {kind.example}, or an age such as --older-than 7d"
             )
         log = open_box(kind, app, store).log
-        kept_for = keys if keys is not None or app else _FOREVER
-
-        def changed(usual: Retention) -> Retention:
-            return Retention(
-                usual.bodies if bodies is None else bodies, usual.keys if kept_for is None else kept_for, usual.dead
-            )
-
-        retention, own = changed(log.retention), {name: changed(each) for name, each in log._own_retentions().items()}
+        given = Retention(... if bodies is None else bodies, keys if keys is not None else ... if app else _FOREVER)
+        retention = Retention.of(given, log.retention)
+        own = {name: Retention.of(given, each) for name, each in log._own_retentions().items()}
         if keys is not None and retention.keys > keys.total_seconds():
             raise click.UsageError("a key is kept at least as long as its body: lower --older-than too")
         _report(kind, "pruned", "Pruned", _run("Pruning", partial(log._prune, retention, own)), as_json)

@@ -13,7 +13,7 @@ from webhook_guard.joblog.retention import delete
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.receiving.endpoints import Endpoint
 from webhook_guard.receiving.receiver import receiver_of
-from webhook_guard.sending.sender import Sender
+from webhook_guard.sender import Sender
 from webhook_guard.service import Service, runtime_of
 from webhook_guard.stores import Row
 from webhook_guard.stores.keys import make_key
@@ -89,6 +89,8 @@ def _examine(service: Service, app: str) -> dict[str, Any]:
             warnings += ["the store is in memory, so it is lost when the process ends"] * (report["store"] == "memory")
             warnings += [f"{each.summary} {each.advice}" for each in service.problems() if each.kind != "unclaimed"]
             report["stranded"] = unclaimed_warnings(service)
+            if lack := runtime.engine().store.lack:
+                raise ConfigError(lack)
             if isinstance(service, Sender):
                 _try_key(service)
         except WebhookGuardError as error:
@@ -140,7 +142,9 @@ def _print_report(report: dict[str, Any]) -> None:
         terminal.line((endpoint["path"], "bold"), f"  {endpoint['provider']}{name}{forward}")
         for handler in endpoint["handlers"]:
             mode = "background" if handler["background"] else "inline"
-            terminal.line(f"  {', '.join(handler['patterns'])} -> {handler['name']}  ", (f"({mode})", "dim"))
+            terminal.line(
+                f"  {', '.join(handler['patterns']) or '(task)'} -> {handler['name']}  ", (f"({mode})", "dim")
+            )
         terminal.line()
     facts: dict[str, terminal.Span] = {"Store": f"{report['store'] or 'none'} (the {report['kind']}'s)"}
     if report["store"]:

@@ -10,6 +10,7 @@ from webhook_guard.cli import terminal, values
 from webhook_guard.cli.sources import services_of
 from webhook_guard.joblog.entries import EVENTS
 from webhook_guard.sending import schemes
+from webhook_guard.service import runtime_of
 from webhook_guard.signatures import Algorithm, Ecdsa, Eddsa, Rsa
 
 _PAIRS: dict[str, Algorithm] = {"ed25519": Eddsa(), "ecdsa": Ecdsa(), "rsa": Rsa()}
@@ -59,10 +60,14 @@ def reencrypt(app: str, as_json: bool) -> None:
     for service in services_of(app, None):
         with terminal.progress("Encrypting") as progress:
             count += service.reencrypt(progress=progress)
+        if not runtime_of(service).engine().store.keyring.ids:
+            terminal.note(
+                "Warning: the sender's messages and responses stay in the clear, without encrypt_bodies=True."
+            )
     if as_json:
         terminal.print_json({"reencrypted": count})
     else:
-        terminal.line(f"Encrypted {count:,} anew. Everything is under the first key.")
+        terminal.line(f"Encrypted {count:,} anew, under the first key.")
 
 
 def _generate(kind: str) -> dict[str, str]:

@@ -6,7 +6,7 @@ import click
 
 from webhook_guard.cli import terminal
 from webhook_guard.cli.targets import load_quietly, services_in
-from webhook_guard.sending.sender import Sender
+from webhook_guard.sender import Sender
 
 
 @click.command()

@@ -10,7 +10,7 @@ from webhook_guard.cli.targets import load_quietly, services_in
 from webhook_guard.guard import WebhookGuard
 from webhook_guard.joblog.entries import DELIVERIES, EVENTS, Kind
 from webhook_guard.jobs.records import STATUSES
-from webhook_guard.sending.sender import Sender
+from webhook_guard.sender import Sender
 from webhook_guard.service import Service, runtime_of
 from webhook_guard.stores import Store, open_store
 from webhook_guard.upgrade.migration import require_migrated

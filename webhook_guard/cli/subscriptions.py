@@ -14,9 +14,9 @@ from webhook_guard.cli import terminal, values, views
 from webhook_guard.cli.sources import app_or_store, app_or_store_and, open_box
 from webhook_guard.cli.targets import app_and_word
 from webhook_guard.joblog.entries import DELIVERIES, Status
+from webhook_guard.sender import Sender
 from webhook_guard.sending.catalogue import TEST_TYPE
 from webhook_guard.sending.outbox import Outbox
-from webhook_guard.sending.sender import Sender
 from webhook_guard.sending.subscriptions import ACTIVE, DISABLED, Stored, Subscription
 from webhook_guard.sending.tenants import BaseSender
 from webhook_guard.sending.transmitter import Transmitter

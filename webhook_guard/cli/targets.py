@@ -125,7 +125,7 @@ def _search(found: Any, seen: dict[int, Any]) -> Iterator[Service]:
         if isinstance(routes := parts.get("routes"), list):
             inner += routes
         if "_middleware_chain" in parts and hasattr(_django_settings(), "WEBHOOK_GUARD"):
-            inner.append(import_module("webhook_guard.integrations.django").configured_guard())
+            inner += import_module("webhook_guard.integrations.django").configured_services()
         for each in inner:
             yield from _search(each, seen)
 

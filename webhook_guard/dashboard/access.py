@@ -1,7 +1,7 @@
-"""Who may see the dashboard, and which requests may act on it."""
+"""Who may see the dashboard."""
 
 from base64 import b64decode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from hashlib import sha256
 from hmac import compare_digest
 from typing import Any
@@ -60,16 +60,6 @@ class Access:
         if not isinstance(verdict, bool | None):
             logger.warning("the dashboard's authorize hook returned a %s; only True admits", type(verdict).__name__)
         return verdict is True
-
-
-def is_same_origin(headers: Mapping[str, str]) -> bool:
-    """Say whether our own page made the request. No page can set these headers, so replicas need no shared token."""
-    if site := headers.get("sec-fetch-site"):
-        return site == "same-origin"
-    # Browsers leave that header out over plain HTTP, but send Origin with every POST.
-    host = headers.get("origin", "").partition("://")[2].lower()
-    ours = (headers.get("host", ""), headers.get("x-forwarded-host", "").partition(",")[0])
-    return bool(host) and host in (name.strip().lower() for name in ours)
 
 
 async def _ask(authorize: Callable[[Any], Any], exchange: Exchange, runner: Runner) -> Any:

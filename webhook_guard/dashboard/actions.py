@@ -4,10 +4,10 @@ from datetime import timedelta
 from typing import Any
 
 from webhook_guard.boxes import Box
-from webhook_guard.dashboard import queries
-from webhook_guard.dashboard.rendering import Visit
 from webhook_guard.dashboard.views import named_entry, narrowed
 from webhook_guard.joblog.entries import EVENTS
+from webhook_guard.pages import queries
+from webhook_guard.pages.rendering import Visit
 from webhook_guard.replies import Reply
 from webhook_guard.sending.outbox import Outbox
 from webhook_guard.stores import Row

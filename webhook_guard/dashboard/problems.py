@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from webhook_guard.boxes import Box
-from webhook_guard.dashboard import queries
-from webhook_guard.dashboard.queries import PAGE_SIZE
-from webhook_guard.dashboard.rendering import Visit
 from webhook_guard.errors import ConfigError, StoreUnavailable
 from webhook_guard.joblog.problems import PROBLEM_KINDS, Problem, listed
+from webhook_guard.pages import queries
+from webhook_guard.pages.queries import PAGE_SIZE
+from webhook_guard.pages.rendering import Visit
 from webhook_guard.receiving.inbox import Inbox
 from webhook_guard.replies import Reply
 

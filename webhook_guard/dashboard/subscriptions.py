@@ -1,13 +1,13 @@
 """The pages and the actions for subscriptions. No template shows more of a URL than its origin, or any secret."""
 
 from webhook_guard.boxes import Box
-from webhook_guard.dashboard import queries
-from webhook_guard.dashboard.rendering import Visit
 from webhook_guard.errors import ConfigError, NotFound
 from webhook_guard.joblog.entries import Status, utc
+from webhook_guard.pages import queries
+from webhook_guard.pages.rendering import Visit
 from webhook_guard.replies import Reply
+from webhook_guard.sender import Sender
 from webhook_guard.sending import expiring
-from webhook_guard.sending.sender import Sender
 from webhook_guard.sending.subscriptions import Subscription
 
 _WAITING: tuple[Status, ...] = ("dead", "pending", "held")

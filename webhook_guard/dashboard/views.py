@@ -8,16 +8,17 @@ from itertools import islice
 from typing import Any
 
 from webhook_guard.boxes import Box
-from webhook_guard.dashboard import problems, queries
+from webhook_guard.dashboard import problems
 from webhook_guard.dashboard.chart import chart
-from webhook_guard.dashboard.formats import preview
-from webhook_guard.dashboard.queries import PAGE_SIZE
-from webhook_guard.dashboard.rendering import Visit
 from webhook_guard.errors import NotFound
 from webhook_guard.joblog.entries import EVENTS, Entry, utc
 from webhook_guard.joblog.log import JobLog
 from webhook_guard.joblog.problems import Problem
 from webhook_guard.jobs.records import STATUSES
+from webhook_guard.pages import queries
+from webhook_guard.pages.formats import preview
+from webhook_guard.pages.queries import PAGE_SIZE
+from webhook_guard.pages.rendering import Visit
 from webhook_guard.receiving.exports import Export
 from webhook_guard.receiving.inbox import Inbox
 from webhook_guard.receiving.rejections import KEPT, WHAT_TO_CHECK

@@ -10,9 +10,9 @@ from typing import Any
 
 from webhook_guard.errors import ConfigError
 from webhook_guard.middleware.asgi import ASGIMiddleware
-from webhook_guard.middleware.lifespan import LifespanMiddleware, lifespan
+from webhook_guard.middleware.lifespan import lifespan
 from webhook_guard.middleware.wsgi import WSGIMiddleware
-from webhook_guard.receiving.receiver import receiver_of
+from webhook_guard.receiving.receiver import Receiver
 from webhook_guard.service import Service, runtime_of
 
 # An app factory may give one guard several Flask apps. A request uses its own, and the worker the latest.
@@ -34,30 +34,24 @@ class _FlaskMiddleware(WSGIMiddleware):
             _serving.reset(token)
 
 
-def add_guard(app: Any, guard: Service) -> None:
-    """Put a guard's middleware into an app."""
-    if _adopt(app, guard, _WITHOUT_INIT_APP):
-        app.wsgi_app = middleware = _FlaskMiddleware(app.wsgi_app, guard)
+def add_to(app: Any, service: Service) -> None:
+    """Put a guard's or a sender's middleware into an app, and make that the app that its jobs run in."""
+    runtime = runtime_of(service)
+    if hasattr(app, "wsgi_app") and hasattr(app, "extensions"):
+        runtime.surroundings.scopes["flask"] = in_flask_context(app)
+        app.extensions.setdefault("webhook_guard", []).append(service)
+        app.wsgi_app = middleware = _FlaskMiddleware(app.wsgi_app, service)
         middleware.flask = app
+    elif _takes_asgi_middleware(app):
+        runtime.lifespan = partial(lifespan, app)
+        app.add_middleware(ASGIMiddleware, guard=service)
+        if hasattr(app, "dependency_overrides") and isinstance(runtime, Receiver):
+            _solve_lifespan_dependencies(app.router, runtime)
     else:
-        app.add_middleware(ASGIMiddleware, guard=guard)
-        if hasattr(app, "dependency_overrides"):
-            _solve_lifespan_dependencies(app.router, guard)
-
-
-def add_sender(app: Any, sender: Service) -> None:
-    """Have a sender's worker start and stop with an app."""
-    if not _adopt(app, sender, "With any other, call sender.start() as the app starts, or run `webhook-guard worker`"):
-        app.add_middleware(LifespanMiddleware, service=sender)
-        return
-    inner = app.wsgi_app
-
-    def start_and_serve(environ: Any, start_response: Any) -> Any:
-        if runtime_of(sender).needs_starting:
-            sender.start()
-        return inner(environ, start_response)
-
-    app.wsgi_app = start_and_serve
+        kind = type(app)
+        given = f"the class {app.__name__}" if isinstance(app, type) else f"{kind.__module__}.{kind.__name__}"
+        raise ConfigError(f"init_app takes a Flask, FastAPI or Starlette app, not {given}. {_WITHOUT_INIT_APP}")
+    runtime.surroundings.app = app
 
 
 def in_flask_context(app: Any) -> Any:
@@ -89,13 +83,13 @@ def _django_scope() -> Any:
     return CleanSlate()
 
 
-def _solve_lifespan_dependencies(router: Any, guard: Service) -> None:
+def _solve_lifespan_dependencies(router: Any, receiver: Receiver) -> None:
     """FastAPI starts only the lifespan dependencies that its router has, so lend it the handlers' while it starts."""
     inner = router.lifespan_context
 
     @asynccontextmanager
     async def lifespan(app: Any) -> AsyncIterator[Any]:
-        handlers = (each for endpoint in receiver_of(guard).endpoints.values() for each in endpoint.handlers)
+        handlers = (each for endpoint in receiver.endpoints.values() for each in endpoint.handlers)
         injected = filter(None, (each.parameters.dependencies for each in handlers if each.parameters))
         async with AsyncExitStack() as stack:
             own = len(router.dependencies)
@@ -116,20 +110,3 @@ def _takes_asgi_middleware(app: Any) -> bool:
     except (AttributeError, TypeError):
         return False
     return True
-
-
-def _adopt(app: Any, service: Service, otherwise: str) -> bool:
-    """Make `app` the one that the service's jobs run in, and return whether it is Flask's."""
-    is_flask = hasattr(app, "wsgi_app") and hasattr(app, "extensions")
-    if not is_flask and not _takes_asgi_middleware(app):
-        kind = type(app)
-        given = f"the class {app.__name__}" if isinstance(app, type) else f"{kind.__module__}.{kind.__name__}"
-        raise ConfigError(f"init_app takes a Flask, FastAPI or Starlette app, not {given}. {otherwise}")
-    surroundings = runtime_of(service).surroundings
-    surroundings.app = app
-    if is_flask:
-        surroundings.scopes["flask"] = in_flask_context(app)
-        app.extensions.setdefault("webhook_guard", []).append(service)
-    else:
-        runtime_of(service).lifespan = partial(lifespan, app)
-    return is_flask

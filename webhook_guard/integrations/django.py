@@ -9,7 +9,7 @@ from concurrent.futures import Executor
 from contextlib import AsyncExitStack, ExitStack
 from contextvars import copy_context
 from copy import copy
-from functools import cache
+from functools import cache, partial
 from inspect import isawaitable
 from io import BytesIO
 from typing import Any, TypeVar
@@ -48,14 +48,14 @@ _idle_orm_threads: list[Executor] = []
 
 
 class GuardMiddleware:
-    """Answers the paths of the guard that the setting `WEBHOOK_GUARD` names. Put it first in `MIDDLEWARE`."""
+    """Answers the paths of what the setting `WEBHOOK_GUARD` names. Put it first in `MIDDLEWARE`."""
 
     sync_capable = async_capable = True
 
     def __init__(self, get_response: Callable[[Any], Any]) -> None:
         self._get_response = get_response
         self._is_async = iscoroutinefunction(get_response)
-        self._guarded = WSGIMiddleware(self._view, configured_guard())
+        self._guarded = [WSGIMiddleware(self._view, each) for each in configured_services()]
         if self._is_async:
             markcoroutinefunction(self)
 
@@ -68,13 +68,16 @@ class GuardMiddleware:
         is_test = hasattr(request, "_dont_enforce_csrf_checks")
         # Under ASGI, Django 4.2 leaves the setting out of the request.
         root = (settings.FORCE_SCRIPT_NAME or request.META["SCRIPT_NAME"]).rstrip("/")
-        found = self._guarded.find(request.path_info, root, request.META, starts_worker=not is_test)
-        if found is None:
+        answer = None
+        for guarded in self._guarded:  # Each is asked, since that starts its worker.
+            if found := guarded.find(request.path_info, root, request.META, starts_worker=not is_test):
+                answer = answer or partial(self._answer, guarded, request, *found)
+        if answer is None:
             return self._get_response(request)
         # Under ASGI this is the thread that Django gives the request's sync code, so both protocols go the same way.
-        return (sync_to_async(self._answer) if self._is_async else self._answer)(request, *found)
+        return sync_to_async(answer)() if self._is_async else answer()
 
-    def _answer(self, request: Any, found: Match, root: str) -> Any:
+    def _answer(self, guarded: WSGIMiddleware, request: Any, found: Match, root: str) -> Any:
         environ = {**request.META, "wsgi.url_scheme": request.scheme, _REQUEST: request}
         if hasattr(request, "_body"):
             environ |= {"wsgi.input": BytesIO(request.body), "wsgi.input_terminated": True}
@@ -82,7 +85,7 @@ class GuardMiddleware:
             environ |= {"wsgi.input": request, "wsgi.input_terminated": True}
         started: list[Any] = []
         found = _RequestThread(found[0]), found[1]
-        body = b"".join(self._guarded.answer(found, root, environ, lambda *start: started.extend(start)))
+        body = b"".join(guarded.answer(found, root, environ, lambda *start: started.extend(start)))
         response = HttpResponse(body, status=int(started[0][:3]))
         del response.headers["Content-Type"]  # Django's default would make a page of a reply that has no type.
         for name, value in started[1]:
@@ -197,20 +200,24 @@ def _middleware_of(*setting: str) -> _Middleware:
     return middleware
 
 
-def configured_guard() -> Service:
-    """Return the guard that the setting `WEBHOOK_GUARD` names."""
-    path = getattr(settings, "WEBHOOK_GUARD", None)
-    guard = import_string(path) if isinstance(path, str) else None
-    if not isinstance(guard, Service):
-        raise ConfigError('WEBHOOK_GUARD must be the dotted path of a WebhookGuard, as in "shop.webhooks.guard"')
-    return guard
+def configured_services() -> list[Service]:
+    """Return the guard or the sender that the setting `WEBHOOK_GUARD` names, or those that it lists."""
+    setting = getattr(settings, "WEBHOOK_GUARD", None)
+    paths = setting if isinstance(setting, list | tuple) and setting else [setting]
+    services: list[Any] = [import_string(path) if isinstance(path, str) else None for path in paths]
+    if not all(isinstance(each, Service) for each in services):
+        raise ConfigError(
+            'WEBHOOK_GUARD must be the dotted path of a WebhookGuard, as in "shop.webhooks.guard", or a list of those '
+            "of a guard and a sender"
+        )
+    return services
 
 
 def serves(guard: Service) -> bool:
     """Say whether the settings have both `GuardMiddleware` and this guard."""
     classes = [each for each in map(import_string, settings.MIDDLEWARE) if isinstance(each, type)]
     has_middleware = any(issubclass(each, GuardMiddleware) for each in classes)
-    return has_middleware and hasattr(settings, "WEBHOOK_GUARD") and configured_guard() is guard
+    return has_middleware and hasattr(settings, "WEBHOOK_GUARD") and guard in configured_services()
 
 
 def manage_connections(guard: Service) -> None:

@@ -31,7 +31,7 @@ def erase(engine: Engine, reader: Reader, selection: Selection, is_search_alone:
         if dry_run:
             yield len(matches)
             continue
-        _check_separable(selection, [record for record, part in matches if part is Part.OWN])
+        _check_separable(engine, selection, [record for record, part in matches if part is Part.OWN])
         changes = {Part.OWN: _erase} | dict.fromkeys((Part.ENVELOPE, Part.ATTEMPTS), partial(_scrub, selection.search))
         edits = [change_record(record, changes[part]) for record, part in matches]
         changed = [record for record in engine.commit(edits).result() if record] if edits else []
@@ -76,11 +76,13 @@ def _with_strays(engine: Engine, reader: Reader, queue: str, params_hash: str, s
         last = rows[-1].body
 
 
-def _check_separable(selection: Selection, records: Sequence[Record]) -> None:
-    for contents, sharers in selection.with_contents(records):
+def _check_separable(engine: Engine, selection: Selection, records: Sequence[Record]) -> None:
+    """Only a shared body is opened, so an entry whose key is lost can still be erased."""
+    for body, sharers in with_bodies(engine.store.inner, records):
         # In a batch that cannot be split, a search finds every item, though the text may be in only one.
-        if len(sharers) < contents.body.refs or (selection.search and len(sharers) > 1):
-            contents.check_separable()
+        if len(sharers) < body.refs or (selection.search and len(sharers) > 1):
+            for contents, _ in selection.with_contents(sharers):
+                contents.check_separable()
 
 
 def _erase(record: Record, schedule: Schedule) -> Record | None:

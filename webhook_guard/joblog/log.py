@@ -131,7 +131,7 @@ class JobLog(ABC):
         Filters with no status mean the dead entries, and then a task that waits for its time is spared. A job that is
         running is left to finish. A search takes only whole matches.
         """
-        selection = self._select_dead(id, _whole(filters)).only([DEAD, PENDING, RUNNING, HELD])
+        selection = self._select_dead(id, only_whole(filters)).only([DEAD, PENDING, RUNNING, HELD])
 
         def is_chosen(job: Job) -> bool:
             return selection.handler in (None, job.name) and not (job.is_waiting_task and selection.state == DEAD)
@@ -160,7 +160,7 @@ class JobLog(ABC):
         """
         if id is ... and not filters.keys() - {"whole"}:
             raise ConfigError("erase needs an id or a filter")
-        selection = self._select_to_change(id, _whole(filters))
+        selection = self._select_to_change(id, only_whole(filters))
         is_search_alone = id is ... and filters.keys() <= {"search", "whole"}
         count = total(erase(self._engine, self._reader, selection, is_search_alone, dry_run), progress)
         if selection.reads_bodies and not dry_run:
@@ -309,9 +309,10 @@ def overdue(engine: Engine, group: str = "") -> float:
     return now - min([now, *(due for due in dues if due is not None)])
 
 
-def _whole(filters: Filters) -> Filters:
+def only_whole(filters: Filters) -> Filters:
+    """Return the filters of a change that cannot be undone, whose search takes only whole matches."""
     if not filters.get("whole", True):
-        raise ConfigError("erase and discard take only whole matches; list the others, and name each by its ref")
+        raise ConfigError("erase, discard and rerun take only whole matches; list the others, and name each by its ref")
     return filters | Filters(whole=True)
 
 

@@ -23,12 +23,16 @@ def reencrypt(engine: Engine) -> Iterator[int]:
     store.refresh()
     if not (vault := store.sealer):
         raise ConfigError(store.lack or "reencrypt needs an encryption_key")
+    if store.vault and store.vault.ids[0] != vault.ids[0]:
+        raise ConfigError("the first encryption key has been replaced before, and cannot be used again; make a new one")
     yield from _one_pass(store, vault, engine.kind)
-    store.retire_other_keys()
+    store.retire_other_keys(vault.ids[0])
     yield from _one_pass(store, vault, engine.kind)  # For what other processes wrote meanwhile.
     store.refresh()
     if len(store.keyring.ids) > 1:
-        raise ConfigError("another process still encrypts with another key; put the new key first there, and try again")
+        raise ConfigError(
+            "another process has begun to encrypt with another key; give all the same first key, and try again"
+        )
 
 
 def _one_pass(store: SealedStore, vault: Vault, box: str) -> Iterator[int]:

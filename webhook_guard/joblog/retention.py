@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
+from types import EllipsisType
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -28,21 +30,35 @@ class Retention:
 
     bodies: for how long a finished one keeps its body, headers, replies, errors and steps.
     keys: for how long it keeps its dedupe key, so that a duplicate does not run. This is never less than `bodies`.
-    dead: after how long a dead job is discarded, and its event pruned. By default it waits for a person.
+    dead: after how long a dead job is discarded, and its event pruned. With None it waits for a person.
+
+    What is left out is 7 days, 45 days and None, or for an endpoint what its guard has.
     """
 
-    def __init__(self, bodies: Duration = 7 * DAY, keys: Duration = 45 * DAY, dead: Duration | None = None) -> None:
-        self.bodies = seconds(bodies, "retention", allow_zero=True)
-        self.keys = max(seconds(keys, "the retention of keys", allow_zero=True), self.bodies)
-        self.dead = None if dead is None else seconds(dead, "the retention of dead jobs", allow_zero=True)
+    def __init__(
+        self,
+        bodies: Duration | EllipsisType = ...,
+        keys: Duration | EllipsisType = ...,
+        dead: Duration | EllipsisType | None = ...,
+    ) -> None:
+        self._given: dict[str, Any] = {
+            name: value for name, value in {"bodies": bodies, "keys": keys, "dead": dead}.items() if value is not ...
+        }
+        self.bodies = seconds(7 * DAY if bodies is ... else bodies, "retention", allow_zero=True)
+        self.keys = max(
+            seconds(45 * DAY if keys is ... else keys, "the retention of keys", allow_zero=True), self.bodies
+        )
+        self.dead = (
+            None if dead is None or dead is ... else seconds(dead, "the retention of dead jobs", allow_zero=True)
+        )
 
     @classmethod
-    def of(cls, setting: "Retention | Duration | None", default: "Retention | None" = None) -> "Retention":
-        """Read the `retention` setting. A bare duration is that of bodies, and leaves the rest as in `default`."""
-        default = default or cls()
-        if setting is None or isinstance(setting, Retention):
-            return setting or default
-        return cls(setting, default.keys, default.dead)
+    def of(cls, setting: "Retention | Duration | None", usual: "Retention | None" = None) -> "Retention":
+        """Read the `retention` setting. A bare duration is that of bodies. What it leaves out is as in `usual`."""
+        if setting is None:
+            return usual or cls()
+        own = setting if isinstance(setting, Retention) else cls(setting)
+        return cls(**usual._given | own._given) if usual else own
 
 
 def prune_records(

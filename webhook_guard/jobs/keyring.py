@@ -1,8 +1,8 @@
 """Encryption at rest: which keys a store's data needs, and a view of the store that seals and opens with them.
 
 One row for the inbox and one for the outbox, the *keyring*, lists the keys that their data may be under. A process
-encrypts with its first key if that is listed, and may list it if it has all the others. One with no key stores in the
-clear, until the keyring forbids that. Each process keeps a copy of it that is at most `TRUSTED_FOR` old when it writes.
+encrypts with its first key that has not been retired, and may list that if it has one that is listed. One with no key
+stores in the clear, until the keyring forbids that. Each process's copy is at most `TRUSTED_FOR` old when it writes.
 """
 
 import time
@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from msgspec import Struct, json
+from msgspec.structs import replace
 
 from webhook_guard.errors import StoreUnavailable
 from webhook_guard.jobs.records import AND_PENDING, STATUSES
@@ -28,6 +29,7 @@ class Keyring(Struct, frozen=True, array_like=True):
 
     ids: tuple[str, ...] = ()
     is_required: bool = False
+    retired: tuple[str, ...] = ()  # Those that `reencrypt` has replaced, which a process that is behind must not use.
 
 
 class SealedStore:
@@ -67,24 +69,25 @@ class SealedStore:
 
     def refresh(self) -> None:
         """Read the keyring again, and list this process's key if it should be."""
-        asked_at, own = time.monotonic(), self.vault.ids if self.vault else []
+        asked_at = time.monotonic()
         while True:
-            row = next(iter(self.inner.get([self._key])), None)
-            keyring = json.decode(row.doc, type=Keyring) if row else Keyring()
-            may_list = own and own[0] not in keyring.ids and set(own).issuperset(keyring.ids)
-            if not (may_list and (self._wants or keyring.ids)):
+            row, keyring = self._read_keyring()
+            usable = self.vault and self.vault.without(keyring.retired)
+            if not usable or usable.ids[0] in keyring.ids:
                 break
-            self._write_keyring(row, Keyring((own[0], *keyring.ids), keyring.is_required))
-        self.sealer = self.vault if own and own[0] in keyring.ids else None
-        self.keyring, self._read_at = keyring, asked_at
+            if set(usable.ids).isdisjoint(keyring.ids) if keyring.ids else not self._wants:
+                usable = None
+                break
+            self._write_keyring(row, replace(keyring, ids=(usable.ids[0], *keyring.ids)))
+        self.sealer, self.keyring, self._read_at = usable, keyring, asked_at
 
-    def retire_other_keys(self) -> None:
-        """Say that everything is under this process's key, and wait until all other processes have heard."""
-        assert self.sealer is not None
-        while not self._write_keyring(
-            next(iter(self.inner.get([self._key])), None), Keyring((self.sealer.ids[0],), True)
-        ):
-            pass
+    def retire_other_keys(self, id: str) -> None:
+        """Say that everything is under one key, and wait until all other processes have heard."""
+        while True:
+            row, keyring = self._read_keyring()
+            retired = (*keyring.retired, *(each for each in keyring.ids if each != id))
+            if self._write_keyring(row, Keyring((id,), True, retired)):
+                break
         time.sleep(TRUSTED_FOR)
         self.refresh()
 
@@ -119,6 +122,10 @@ class SealedStore:
         if time.monotonic() - self._read_at >= TRUSTED_FOR:
             self.refresh()
 
+    def _read_keyring(self) -> tuple[Row | None, Keyring]:
+        row = next(iter(self.inner.get([self._key])), None)
+        return row, json.decode(row.doc, type=Keyring) if row else Keyring()
+
     def _write_keyring(self, row: Row | None, keyring: Keyring) -> bool:
         new = Row(self._key, "keyring", 0.0).changed("keyring", json.encode(keyring).decode())
         return not self.inner.write([(row, new)], {})
@@ -147,7 +154,7 @@ class SealedStore:
             return self.inner.claim(kind, quotas, now, take)
 
         def take_sealed(row: Row) -> Row:  # Leasing adds no text, so a row that had none has none to seal.
-            return seal_row(sealer, take(open_row(sealer, row))) if MARK in row.doc else take(row)
+            return seal_row(sealer, take(open_row(self.vault, row))) if MARK in row.doc else take(row)
 
         return self.inner.claim(kind, quotas, now, take_sealed)
 

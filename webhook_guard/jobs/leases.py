@@ -145,7 +145,7 @@ def finish(
     now = rows.ready_at if outcome.ending is Ending.INTERRUPTED else rows.now
     has_died = job.finish(outcome, duration, policy, now, seconds)
     for task in copies(outcome.tasks) if outcome.tasks else ():
-        task.due = rows.now + task.due if task.due else rows.ready_at
+        task.due = task.deferred_to = rows.now + task.due if task.due else rows.ready_at
         record.jobs += [] if record.job(task.name) else [task]
     schedule = Schedule(rows, record.row.kind) if admit else None
     save(rows, record, schedule)

@@ -118,7 +118,8 @@ class Job(Struct, array_like=True, omit_defaults=True, gc=False):
     review: Review | None = None
     rules: Rules | None = None
     was_given_up: bool = False  # Whether a person or an erasure discarded it, so that its work was never done.
-    deferred_by: str | None = None  # For a task, the handler that asked for it.
+    deferred_by: str | None = None  # For a task, the handler that asked for it, and for when.
+    deferred_to: float | None = None
     steps: tuple[FinishedStep, ...] = ()  # The latest. `jobs.steps` has the rest, under the stem and count below.
     step_pages: tuple[str, int] | None = None
     sealed: tuple[str, ...] = ()  # Its texts and steps, encrypted. In memory, only those that this process cannot open.
@@ -171,7 +172,7 @@ class Job(Struct, array_like=True, omit_defaults=True, gc=False):
     @property
     def is_waiting_task(self) -> bool:
         """Whether it is a task that has yet to make its first attempt."""
-        return self.deferred_by is not None and self.state is PENDING and not self.log
+        return self.deferred_by is not None and self.state is PENDING and not self.attempts
 
     def is_runnable(self, now: float) -> bool:
         """Say whether a worker may take a lease on the job."""
@@ -273,8 +274,10 @@ class Job(Struct, array_like=True, omit_defaults=True, gc=False):
     # What is done to a job that is not running.
 
     def revive(self, now: float) -> None:
-        """Give a dead or held job a whole new schedule."""
+        """Give a dead or held job a whole new schedule. A task that died before its time keeps that time."""
         self.state, self.due, self.spent, self.since, self.losses = PENDING, now, 0, now, 0
+        if self.deferred_to and self.deferred_to > now and not self.attempts:
+            self.due, self.since, self.review = self.deferred_to, None, Review.RETURN
 
     def replay(self, now: float, is_named: bool = False) -> bool:
         """Make the job due now, and return True, if a replay may run it. A task keeps its time unless it `is_named`."""
@@ -283,7 +286,7 @@ class Job(Struct, array_like=True, omit_defaults=True, gc=False):
             return False
         if self.state is DEAD:
             self.revive(now)
-        self.due, self.is_reported = now, False
+        self.due, self.is_reported = self.due if self.is_waiting_task and not is_named else now, False
         if self.rules:
             self.rules.quiet_at = 0.0
         return True

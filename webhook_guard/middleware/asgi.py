@@ -23,7 +23,6 @@ from webhook_guard.receiving.exchange import (
     cut_short,
     too_slow,
 )
-from webhook_guard.receiving.receiver import receiver_of
 from webhook_guard.receiving.routes import Match
 from webhook_guard.replies import Reply
 from webhook_guard.service import Service
@@ -34,11 +33,11 @@ _draining: set[Exchange] = set()
 
 
 class ASGIMiddleware(LifespanMiddleware):
-    """Answers the paths of `guard`, and passes everything else to `app` untouched."""
+    """Answers the paths of a guard or a sender, and passes everything else to `app` untouched."""
 
     def __init__(self, app: App, guard: Service) -> None:
-        self._routes = receiver_of(guard).routes
         super().__init__(app, guard)
+        self._routes = self._runtime.routes
 
     async def __call__(self, scope: ASGIMessage, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

@@ -21,7 +21,6 @@ from webhook_guard.receiving.exchange import (
     cut_short,
     too_slow,
 )
-from webhook_guard.receiving.receiver import receiver_of
 from webhook_guard.receiving.routes import Match
 from webhook_guard.replies import Reply
 from webhook_guard.service import Service, runtime_of
@@ -34,13 +33,13 @@ _STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in H
 
 
 class WSGIMiddleware:
-    """Answers the paths of `guard`, and passes everything else to `app` untouched."""
+    """Answers the paths of a guard or a sender, and passes everything else to `app` untouched."""
 
     def __init__(self, app: App, guard: Service) -> None:
         self.app = app
         self.service = guard
-        self._routes = receiver_of(guard).routes
         self._runtime = runtime_of(guard)
+        self._routes = self._runtime.routes
 
     def __call__(self, environ: Environ, start_response: Any) -> Iterable[bytes]:
         root = _decoded(environ.get("SCRIPT_NAME", "")) or self._own_prefix

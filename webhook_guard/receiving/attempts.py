@@ -115,6 +115,8 @@ class HandlerExecution(Execution):
         return self._receiver.surroundings.call(LoopRunner.current(), self.pool(), call)
 
     def defer(self, task: Callable[..., Any], after: float) -> None:
+        if self._steps and self._steps.is_inside:
+            raise ConfigError("defer cannot be inside a step: a retry would skip the step, and so lose the task")
         job = plan_task(self._endpoint, self._event, task, after)
         if self.tasks.get(job.name, job).due != after:
             raise ConfigError(f"{job.name} runs once for an event, so it cannot be deferred to two times")
@@ -145,24 +147,32 @@ class HandlerExecution(Execution):
             if is_stopping(error):
                 if finish:
                     finish("interrupted", error)
+                if self._steps and self._handler and self._handler.is_async:
+                    self.detach(self._steps.settled())
                 raise
             outcome = outcome_of(error)
-        if self._steps and self._handler:
-            await self._steps.settle(self._handler.timeout, runner)
-        event._receipts = None
-        if fault := event._fault or (self._steps and self._steps.fault):
+        fault = await self._end_steps(self._steps, outcome, runner) if self._steps else None
+        if fault := event._fault or fault:
             outcome = outcome_of(fault)
         elif self.tasks and outcome.ending is Ending.SUCCEEDED:
             outcome = replace(outcome, tasks=list(self.tasks.values()))
         if finish:
             finish(outcome.ending.value, outcome.error)
-        event._attempt = None
+        event._receipts = event._attempt = None
         if outcome.error and outcome.ending in FAILURES:
             self._log_error("failed", "attempt", outcome.error)
             await self._receiver.error_hooks.fire(runner, self.pool(), event, outcome.error)
         elif outcome is SUCCESS:  # Nothing will ask for the payload again, so it need not wait for the commit.
             del self._event
         return outcome
+
+    async def _end_steps(self, steps: Steps, outcome: Outcome, runner: Runner) -> BaseException | None:
+        """A step that is still running keeps the job's lease, or a retry would run it a second time meanwhile."""
+        fault = steps.close(outcome.ending is Ending.SUCCEEDED)
+        if not (settled := steps.settled()).done:
+            self.detach(settled, self._handler and self._handler.timeout)
+            await runner.wait(settled)
+        return fault
 
     def _call(self, event: Event, runner: Runner) -> Awaitable[Any]:
         if self._fault or self._handler is None:

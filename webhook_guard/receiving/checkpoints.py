@@ -115,6 +115,13 @@ def in_use(engine: Engine, endpoints: Mapping[str, "Endpoint"]) -> list[Checkpoi
     ]
 
 
+def prune(engine: Engine, endpoints: Mapping[str, "Endpoint"], before: float) -> None:
+    """Delete the rows of the sources that the app does not have, and that have not been tried since `before`."""
+    store, kept = engine.store, {each.id for each in in_use(engine, endpoints)}
+    for id in [each.id for each in every(store) if each.id not in kept and each.tried_at < before]:
+        delete(store, [row for row, _ in awaited(store, id)] + store.get([job_key(id), checkpoint_key(id)]))
+
+
 def problem_of(engine: Engine, checkpoint: Checkpoint) -> Problem | None:
     """Say what is wrong with a source, if anything is."""
     store, now = engine.store, engine.now()

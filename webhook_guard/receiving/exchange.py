@@ -97,7 +97,7 @@ class Exchange(ABC):
 
 
 class Site(Protocol):
-    """What a path leads to: an endpoint's pipeline, or the dashboard."""
+    """What a path leads to: an endpoint's pipeline, the dashboard or the portal."""
 
     async def serve(self, exchange: Exchange, params: Mapping[str, str], runner: Runner) -> Reply:
         """Return the reply to a request whose path has these parameters."""

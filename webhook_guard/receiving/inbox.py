@@ -9,7 +9,7 @@ from typing import Any, Unpack, cast
 
 from webhook_guard.errors import ConfigError, positive
 from webhook_guard.joblog import alerts, problems
-from webhook_guard.joblog.log import JobLog, Progress
+from webhook_guard.joblog.log import JobLog, Progress, only_whole
 from webhook_guard.joblog.problems import Problem
 from webhook_guard.joblog.retention import DAY, Retention, delete
 from webhook_guard.joblog.selections import (
@@ -28,7 +28,7 @@ from webhook_guard.jobs.lanes import read_lane
 from webhook_guard.jobs.records import INBOX, PENDING_STATUSES, PRUNED, STATUSES, UNPLANNED, Record
 from webhook_guard.jobs.scheduling import Schedule, change_record
 from webhook_guard.jobs.states import PENDING, Review
-from webhook_guard.receiving import planning
+from webhook_guard.receiving import checkpoints, planning
 from webhook_guard.receiving.catch_ups import run_all_now
 from webhook_guard.receiving.endpoints import Endpoint
 from webhook_guard.receiving.handlers import Handler
@@ -86,10 +86,11 @@ class Inbox(JobLog):
         """Queue a handler again where it has succeeded, and return how many events those are.
 
         It is for a bug that raised nothing. The handler's steps are forgotten, and its receipts and `idempotency_key`
-        stay. Events that have been pruned or erased have no payload, and are left out.
+        stay. Events that have been pruned or erased have no payload, and are left out. A search takes only whole
+        matches.
         """
         self._handler_named(handler)
-        selection = self._select_to_change(id, cast(Filters, filters) | Filters(handler=handler))
+        selection = self._select_to_change(id, only_whole(cast(Filters, filters) | Filters(handler=handler)))
         rerun = partial(planning.rerun, handler)
         return self._change(selection, lambda records, now: [change_record(each, rerun) for each in records], progress)
 
@@ -129,6 +130,8 @@ class Inbox(JobLog):
         ):
             for notes in pages_of(store, Query(kind, statuses, before=(now - age, ""), limit=PAGE)):
                 delete(store, notes)
+        if self._has_app:
+            checkpoints.prune(self._engine, self._endpoints, now - longest)
         self._rejections.prune(now - retention.keys)
         # A refusal counts towards a problem for a day, however soon bodies go.
         self._rejections.forget(lambda name, at, *_: at < now - max(own.get(name, retention).bodies, DAY))

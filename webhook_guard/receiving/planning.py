@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 VIEW, PARSE = "(view)", "(parse)"
 # The kind of row that says that an event lacks a handler. Its type is the handler's name, and its document the ref.
 MISSED = "missed"
+_LONGEST_DEFERRAL = 3653 * 86_400
 
 
 class Plan:
@@ -63,6 +64,8 @@ def plan_task(endpoint: "Endpoint", event: Event, function: Callable[..., Any], 
     task = endpoint.task_for(function)
     if task.name == event.handler:
         raise ConfigError(f"{task.name} runs once for an event, so it cannot defer itself; raise RetryLater")
+    if after > _LONGEST_DEFERRAL:
+        raise ConfigError("after is how long to wait, and not a time; it is at most ten years")
     # One that has to wait joins its line only when its time has come.
     job = Job(task.name, Mode.BACKGROUND, due=after, review=Review.RETURN if after else None, deferred_by=event.handler)
     if task.ordering:

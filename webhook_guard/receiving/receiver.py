@@ -176,5 +176,5 @@ def receiver_of(guard: object) -> Receiver:
     """Return a guard's machinery. This is for the library's own command, middleware and integrations."""
     receiver = getattr(guard, "_receiver", None)
     if not isinstance(receiver, Receiver):
-        raise ConfigError(f"expected a WebhookGuard, not {type(guard).__name__}; middleware takes the app first")
+        raise ConfigError(f"expected a WebhookGuard, not {type(guard).__name__}")
     return receiver

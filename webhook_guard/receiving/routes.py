@@ -25,7 +25,7 @@ class _Node:
 
 
 class Routes:
-    """The paths that a guard answers."""
+    """The paths that a guard or a sender answers."""
 
     def __init__(self) -> None:
         self._root = _Node()

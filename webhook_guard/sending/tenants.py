@@ -18,7 +18,7 @@ from webhook_guard.joblog.problems import Problem, listed
 from webhook_guard.joblog.retention import DAY
 from webhook_guard.joblog.selections import Moment
 from webhook_guard.log import printable
-from webhook_guard.sending import settings
+from webhook_guard.sending import expiring, sessions, settings
 from webhook_guard.sending.catalogue import TEST_TYPE
 from webhook_guard.sending.deletion import delete_tenant
 from webhook_guard.sending.directory import Directory
@@ -294,6 +294,24 @@ class Tenant(BaseSender):
     def problems(self) -> list[Problem]:
         """Return what is wrong with this tenant's subscriptions and deliveries, worst first. This blocks."""
         return listed(self.outbox._problems())
+
+    def portal_link(self, actor: str, read_only: bool = False, expires: Duration = 300) -> str:
+        """Return a link that opens the portal for this tenant, once, within `expires`. This blocks.
+
+        actor: who is going in, for the log of changes.
+        read_only: whether they may only look, and then at no secret and no URL past its origin.
+        """
+        if (url := self._transmitter.portal_url) is None:
+            raise ConfigError("this sender has no portal; add one with sender.portal(path)")
+        who, read_only = settings.check_text(actor, "actor", 1, 320), settings.check_flag(read_only, "read_only")
+        token = sessions.invite(
+            self.outbox._engine, sessions.Session(self.name, who, read_only), seconds(expires, "expires")
+        )
+        return f"{url}/{sessions.ENTRANCE}?token={token}"
+
+    def end_portal_sessions(self) -> None:
+        """End all of this tenant's sessions in the portal, and its links that have not been used. This blocks."""
+        expiring.end(self.outbox._engine, self.name, ("link", "session"))
 
     def delete(self) -> None:
         """Remove all of this tenant: its subscriptions, deliveries, messages, problems and portal sessions.

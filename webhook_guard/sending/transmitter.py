@@ -17,6 +17,7 @@ from webhook_guard.jobs.lanes import LATER, Lane
 from webhook_guard.jobs.leases import Lease
 from webhook_guard.jobs.records import OUTBOX, Record, delivery_label, tenant_column
 from webhook_guard.log import logger
+from webhook_guard.receiving.routes import Routes
 from webhook_guard.sending import egress, subscriptions
 from webhook_guard.sending.catalogue import Catalogue
 from webhook_guard.sending.deletion import delete_latecomers
@@ -50,6 +51,7 @@ class Transmitter(Runtime):
     """Queues a sender's messages, and delivers them. `Executor` explains its methods, and `Sender` the settings."""
 
     kind = OUTBOX
+    timeout: float  # For the portal to tell customers.
 
     def __init__(
         self,
@@ -63,6 +65,8 @@ class Transmitter(Runtime):
         **settings: Any,
     ) -> None:
         super().__init__(store, **settings)
+        self.routes = Routes()
+        self.portal_url: str | None = None  # The portal's path or public URL, if there is one.
         self.poster = poster
         self.addresses = addresses
         self.catalogue = catalogue

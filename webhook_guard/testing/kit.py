@@ -119,7 +119,7 @@ class WebhookKit:
         """Post one event three times at once, crash after each step and each handler, recover, and post it once more.
 
         Each handler, and each task that is due, runs at least twice. A sound one has its effect once. If the run after
-        a crash does not defer a task that an earlier one did, this raises `AssertionError`.
+        a crash omits a task, or after `once` a step, that an earlier one had, this raises `AssertionError`.
         """
         stress = self._stress(self._compose(to, type, payload, options), self._is_asgi(True))
         # With no store the copies all run, and need a thread each to overlap.
@@ -274,7 +274,7 @@ class WebhookKit:
         for _ in range(1 if has_key else 2):
             replies.append(await self._send(post.again(self.now), calls, is_asgi))
             calls += await self._drain()
-        _check_tasks(calls)
+        _check_nothing_is_lost(calls)
         return Result(replies, calls, post)
 
     async def _drain_after_debounce(self) -> list[Call]:
@@ -316,8 +316,11 @@ class WebhookKit:
             if finish_theirs:
                 finish_theirs(outcome, error)
             if kind == "attempt":
-                tasks = tuple(subject._attempt.tasks) if subject._attempt else ()
-                _request_calls.get(self._worker_calls).append(Call(name, subject, outcome, error, tasks))
+                attempt = subject._attempt
+                did = (
+                    (tuple(attempt.tasks), frozenset(attempt.steps().names), bool(subject._receipts)) if attempt else ()
+                )
+                _request_calls.get(self._worker_calls).append(Call(name, subject, outcome, error, *did))
 
         return finish
 
@@ -342,14 +345,19 @@ def _orders(count: int, limit: int) -> Iterator[Sequence[int]]:
     return itertools.islice(chosen, limit)
 
 
-def _check_tasks(calls: Sequence[Call]) -> None:
-    successes = [call for call in calls if call.outcome == Ending.SUCCEEDED]
-    last = {call.handler: call.tasks for call in successes}
-    for call in successes:
-        if lost := [name for name in call.tasks if name not in last[call.handler]]:
+def _check_nothing_is_lost(calls: Sequence[Call]) -> None:
+    last = {call.handler: call for call in calls if call.outcome == Ending.SUCCEEDED}
+    for call in calls:
+        final = last.get(call.handler, call)
+        if call.outcome == Ending.SUCCEEDED and (lost := [name for name in call.tasks if name not in final.tasks]):
             raise AssertionError(
                 f"{call.handler} deferred {lost[0]} before the crash and not after it, so the task is lost. "
                 "Call defer on every run, and not under `if event.once(...)`"
+            )
+        if final.has_receipt and call.outcome == Ending.INTERRUPTED and (skipped := call.steps - final.steps):
+            raise AssertionError(
+                f"{call.handler} took the step {min(skipped)} before the crash and not after it, so what follows it is "
+                "lost. Take steps on every run, and not under `if event.once(...)`"
             )
 
 

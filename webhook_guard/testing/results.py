@@ -13,7 +13,8 @@ class Call(NamedTuple):
     """One attempt of one handler.
 
     outcome: succeeded, discarded, deferred, failed or fatal, or interrupted where `stress` crashed after a step.
-    tasks: the names of the tasks that it deferred.
+    tasks, steps: the names of the tasks that it deferred, and of the steps that it ran or found finished.
+    has_receipt: whether it called `once`.
     """
 
     handler: str
@@ -21,6 +22,8 @@ class Call(NamedTuple):
     outcome: str
     error: BaseException | None
     tasks: tuple[str, ...] = ()
+    steps: frozenset[str] = frozenset()
+    has_receipt: bool = False
 
 
 @dataclass

@@ -88,7 +88,7 @@ class Sender(Service, BaseSender):
             check_callable(envelope, "envelope", "message")
         addresses = AddressPolicy(allow_http, allow_networks)
         client = (
-            seconds(timeout, "timeout"),
+            timeout := seconds(timeout, "timeout"),
             ssl_context,
             check_proxy(proxy),
             check_header_value(user_agent, "user_agent"),
@@ -111,6 +111,7 @@ class Sender(Service, BaseSender):
             vault=poster.vault,
             encrypts=bool(encrypt_bodies),
         )
+        transmitter.timeout = timeout
         super().__init__(transmitter, None)
         apps.watch_for_django(self)
 
@@ -158,8 +159,36 @@ class Sender(Service, BaseSender):
         return self._transmitter.disabled_hooks.add(hook)
 
     def init_app(self, app: Any) -> None:
-        """Start and stop the sender's worker with a Flask, FastAPI or Starlette app."""
-        apps.add_sender(app, self)
+        """Run the sender's worker, and serve its portal, in a Flask, FastAPI or Starlette app."""
+        apps.add_to(app, self)
+
+    def portal(
+        self,
+        path: str,
+        *,
+        title: str = "Webhooks",
+        return_url: str | None = None,
+        max_subscriptions: int = 20,
+        public_url: str | None = None,
+        stylesheet: str | None = None,
+    ) -> None:
+        """Serve, under `path`, the pages on which customers manage their own webhooks. `Tenant.portal_link` opens them.
+
+        title: your product's name.
+        return_url: the page of your app that makes the link. A session that has ended leads there.
+        max_subscriptions: how many endpoints a customer may have before the portal adds no more.
+        public_url: the portal's whole URL as browsers see it. Give it if the app is behind a path prefix.
+        stylesheet: your own CSS, as its URL or its text.
+        """
+        require_extra("dashboard", "jinja2", "the portal")
+        from webhook_guard.portal import Portal
+
+        transmitter = self._transmitter
+        if transmitter.portal_url is not None:
+            raise ConfigError("this sender has a portal already")
+        site = Portal(transmitter, path, title, return_url, max_subscriptions, public_url, stylesheet)
+        transmitter.routes.add(path, site, owns_prefix=True)
+        transmitter.portal_url = site.url
 
     def _resealed(self, id: str, stored: Stored) -> Stored:
         vault = self._vault
