@@ -170,7 +170,7 @@ class HandlerExecution(Execution):
         """A step that is still running keeps the job's lease, or a retry would run it a second time meanwhile."""
         fault = steps.close(outcome.ending is Ending.SUCCEEDED)
         if not (settled := steps.settled()).done:
-            self.detach(settled, self._handler and self._handler.timeout)
+            self.detach(settled, self._handler.timeout if self._handler else None)
             await runner.wait(settled)
         return fault
 
