@@ -1,6 +1,6 @@
 """Starts a small app on a real server, sends it good and bad requests, and shows what happened to each.
 
-With --serve it then stays up, with the dashboard and sample traffic.
+With --serve it then stays up, with the dashboard, the portal and sample traffic.
 """
 
 import argparse
@@ -23,14 +23,16 @@ from pathlib import Path
 
 import uvicorn
 from starlette.applications import Starlette
+from starlette.responses import RedirectResponse
 
-from webhook_guard import ASGIMiddleware, Event, SignedRequest, WebhookGuard, providers
+from webhook_guard import Event, SignedRequest, WebhookGuard, providers
 
 
 @contextmanager
-def running(guard: WebhookGuard, listener: socket.socket) -> Iterator[None]:
-    """Serve an empty app with the guard in front of it."""
-    server = uvicorn.Server(uvicorn.Config(ASGIMiddleware(Starlette(), guard), log_level="error"))
+def running(app: Starlette, guard: WebhookGuard, listener: socket.socket) -> Iterator[None]:
+    """Serve an app with the guard in front of it."""
+    guard.init_app(app)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
     thread = threading.Thread(target=server.run, args=([listener],))
     thread.start()
     try:
@@ -94,7 +96,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     with listener, tempfile.TemporaryDirectory(prefix="webhook-guard-demo-") as folder, suppress(KeyboardInterrupt):
-        with closing(WebhookGuard("memory://")) as guard, running(guard, listener.dup()):
+        with closing(WebhookGuard("memory://")) as guard, running(Starlette(), guard, listener.dup()):
             show_five_requests(guard, port)
         if options.serve:
             serve(f"sqlite:///{folder}/demo.db", listener, port)
@@ -106,12 +108,17 @@ def serve(store: str, listener: socket.socket, port: int) -> None:
 
     shop, password = Shop(store, port, partial(post, port)), secrets.token_hex(12)
     shop.guard.dashboard("/_webhooks", password=password, sender=shop.sender)
+    shop.sender.portal("/portal", title="Demo shop", return_url="/settings/webhooks")
+    app = Starlette()
+    app.add_route("/settings/webhooks", lambda request: RedirectResponse(shop.sender.tenant("acme").portal_link("you")))
+    shop.sender.init_app(app)
     # `make` does not put its virtual environment on the PATH, and PowerShell does not run a path that is in quotes.
     program = "webhook-guard" if shutil.which("webhook-guard") else str(Path(sys.executable).with_name("webhook-guard"))
     command = [program, "events", "list", "--store", store]
-    with closing(shop), running(shop.guard, listener):
+    with closing(shop), running(app, shop.guard, listener):
         shop.act_out_the_past_day()
         print(f"\nDashboard: http://127.0.0.1:{port}/_webhooks\nPassword:  {password}  (with any user name)")
+        print(f"Portal:    http://127.0.0.1:{port}/settings/webhooks  (as one of the shop's customers)")
         print(f"Command:   {shlex.join(command)}")
         print("Open a dead event, read its traceback, and replay it. Ctrl-C stops the demo.", flush=True)
         while True:

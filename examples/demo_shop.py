@@ -50,6 +50,8 @@ class Shop:
             allow_http=True,
             allow_networks=["127.0.0.1"],
         )
+        self.sender.event_type("order.shipped", description="An order has left the warehouse.", example={"order": 1042})
+        self.sender.subscribe(f"http://127.0.0.1:{port}/old-warehouse", tenant="acme", description="The old warehouse")
         partner = self.sender.subscribe(f"http://127.0.0.1:{port}/webhooks/partner", ["order.*"], "acme")
         guard.endpoint("/webhooks/partner", providers.StandardWebhooks(partner.secret)).on("*")(take_note)
         self.sender.subscribe(f"http://127.0.0.1:{port}/moved-away", ["order.shipped"], "globex")

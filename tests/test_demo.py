@@ -45,6 +45,7 @@ def test_the_demo_stays_up_with_a_failure_to_replay(tmp_path):
             dead = wait_until(lambda: links(client.get(f"{path}/events?status=dead"), "/show"), "a dead event")[0]
             client.post(links(client.get(dead), "/replay")[0], headers={"Origin": origin})
             wait_until(lambda: "Attempt 3: succeeded" in text(client.get(dead)), "the replay")
+            assert "The old warehouse" in text(client.get(re.search(r"Portal: +(\S+)", demo.output)[1]))
         listing = shlex.split(re.search(r"Command: +(.*)", demo.output)[1])
         assert "invoice.paid" in subprocess.check_output(listing, cwd=tmp_path, text=True)
         assert demo.stop() == 0

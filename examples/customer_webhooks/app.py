@@ -1,28 +1,45 @@
-"""An API through which customers manage their own webhook endpoints and read their own delivery log."""
+"""A product whose customers manage their own webhooks."""
 
-import os
+from typing import Annotated
 
-from api import router
-from fastapi import FastAPI, Request
-from fastapi.responses import JSONResponse
+from fastapi import Body, Depends, FastAPI, HTTPException
+from fastapi.responses import RedirectResponse
+from fastapi.security import HTTPBasic, HTTPBasicCredentials
+from webhooks import SETTINGS_PAGE, Invoice, create_sender
 
-from webhook_guard import ConfigError, NotFound, Sender, StoreUnavailable
+from webhook_guard import Sender
+
+ACCOUNTS = {"ann@example.com": "acme", "bob@example.com": "globex"}
+
+
+def signed_in(credentials: Annotated[HTTPBasicCredentials, Depends(HTTPBasic())]) -> str:
+    """Return who is calling. This stands in for the login that your product already has."""
+    if credentials.username not in ACCOUNTS or credentials.password != "demo":
+        raise HTTPException(401, headers={"WWW-Authenticate": "Basic"})
+    return credentials.username
+
+
+def print_email(account: str, subject: str, text: str) -> None:
+    """This stands in for your mailer."""
+    print(f"To {account}: {subject}. {text}")
 
 
 def create_app(sender: Sender | None = None) -> FastAPI:
-    """Make the app. By default the sender's store and encryption key come from the environment."""
-    is_local = os.environ.get("ALLOW_LOCAL_URLS") == "1"
-    app = FastAPI(title="Webhooks")
-    app.state.sender = sender or Sender(allow_http=is_local, allow_networks=["127.0.0.1"] if is_local else [])
-    app.state.sender.init_app(app)
-    app.include_router(router)
+    """Make the app. Its routes are `def`, because the sender's methods block."""
+    app, sender = FastAPI(title="Invoicer"), sender or create_sender(print_email)
+    sender.init_app(app)
 
-    @app.exception_handler(ConfigError)
-    def refuse(request: Request, error: ConfigError) -> JSONResponse:
-        return JSONResponse({"detail": str(error)}, 404 if isinstance(error, NotFound) else 422)
+    @app.get(SETTINGS_PAGE)
+    def webhook_settings(user: Annotated[str, Depends(signed_in)]):
+        return RedirectResponse(sender.tenant(ACCOUNTS[user]).portal_link(actor=user))
 
-    @app.exception_handler(StoreUnavailable)
-    def ask_to_retry(request: Request, error: StoreUnavailable) -> JSONResponse:
-        return JSONResponse({"detail": "try again shortly"}, 503)
+    @app.post("/invoices/{number}/pay", status_code=204)
+    def pay_invoice(user: Annotated[str, Depends(signed_in)], number: int, total: Annotated[int, Body(embed=True)]):
+        invoice = Invoice(number=number, total=total)
+        sender.tenant(ACCOUNTS[user]).send("invoice.paid", invoice, id=f"invoice-{number}-paid")
+
+    @app.get("/webhooks/openapi.json")
+    def describe_webhooks():
+        return sender.openapi(title="Invoicer webhooks")
 
     return app

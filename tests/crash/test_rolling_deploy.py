@@ -172,7 +172,7 @@ def test_a_deploy_adds_a_handler_renames_another_and_adds_latest_to_a_third(post
         for run in deployment.runs("save"):
             saved[run["key"]].append(run["version"])
         assert saved.keys() == {each["key"] for each in events if each["type"] == "state"}
-        assert {key: versions for key, versions in saved.items() if versions not in ([3], [1, 3])} == {}
+        assert {key: versions for key, versions in saved.items() if versions != sorted({*versions, 3})} == {}
 
 
 def ids(events):

@@ -5,6 +5,7 @@ import html
 import json
 import re
 import socket
+import subprocess
 import threading
 from contextlib import contextmanager
 
@@ -17,11 +18,38 @@ from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.middleware.proxy_fix import ProxyFix
 from werkzeug.serving import make_server
 
+from tests.conftest import installed
+from tests.servers import Process, free_port, program
 from webhook_guard import ASGIMiddleware, RetryPolicy, Sender, WebhookGuard, WSGIMiddleware, providers
 
 SECRET = "a-secret-for-the-tests"
 PASSWORD = "correct horse battery"
 MARKUP = """</pre></title>"'><img src=x onerror=alert(1)><script>alert(1)</script>{{7*7}}"""
+NGINX = """
+daemon off; master_process off; pid nginx.pid; events {}
+http {
+  access_log off;
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+  upstream app { %s }
+  server {
+    listen 127.0.0.1:%d ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem;
+    location /ops/ { proxy_pass http://app/; proxy_set_header X-Forwarded-Prefix /ops; }
+  }
+}
+"""
+
+
+@contextmanager
+def https_proxy(folder, *upstreams, port=None):
+    """Yields the address at which nginx serves the app: over HTTPS, under a prefix, and with another Host."""
+    with installed():
+        nginx, openssl = program("nginx", "nginx-light"), program("openssl", "openssl")
+    certificate = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=127.0.0.1 -keyout key.pem"
+    subprocess.run([openssl, *certificate.split(), "-out", "cert.pem"], cwd=folder, check=True, capture_output=True)
+    port, servers = port or free_port(), "".join(f"server 127.0.0.1:{each}; " for each in upstreams)
+    (folder / "nginx.conf").write_text(NGINX % (servers, port))
+    with Process([nginx, "-p", folder, "-c", "nginx.conf", "-e", "stderr"], port):
+        yield f"https://127.0.0.1:{port}/ops"
 
 
 @contextmanager

@@ -1,26 +1,11 @@
 """In headless Chromium, which alone can say whether the policy, the forms and the layout work."""
 
-import subprocess
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.conftest import installed
-from tests.dashboard.hosting import MARKUP, PASSWORD, post_event, press, serving
-from tests.servers import Process, free_port, program
-
-NGINX = """
-daemon off; master_process off; pid nginx.pid; events {}
-http {
-  access_log off;
-  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-  server {
-    listen 127.0.0.1:%d ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem;
-    location /ops/ { proxy_pass http://127.0.0.1:%d/; proxy_set_header X-Forwarded-Prefix /ops; }
-  }
-}
-"""
+from tests.dashboard.hosting import MARKUP, PASSWORD, https_proxy, post_event, press, serving
 
 
 @pytest.fixture(params=["asgi-memory", "asgi-postgres-proxy", "wsgi-postgres-proxy"])
@@ -32,19 +17,6 @@ def setting(request):
 def client(setting, shop):
     with serving(setting[0], shop.guard, stripped="/ops" if "proxy" in setting else "") as client:
         yield client
-
-
-@contextmanager
-def https_proxy(folder, upstream):
-    """Yields the address at which nginx serves the app: over HTTPS, under a prefix, and with another Host."""
-    with installed():
-        nginx, openssl = program("nginx", "nginx-light"), program("openssl", "openssl")
-    certificate = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=127.0.0.1 -keyout key.pem"
-    subprocess.run([openssl, *certificate.split(), "-out", "cert.pem"], cwd=folder, check=True, capture_output=True)
-    port = free_port()
-    (folder / "nginx.conf").write_text(NGINX % (port, upstream))
-    with Process([nginx, "-p", folder, "-c", "nginx.conf", "-e", "stderr"], port):
-        yield f"https://127.0.0.1:{port}/ops"
 
 
 @pytest.fixture

@@ -40,6 +40,8 @@ CALLS = {
     "erase": lambda me, url, id, ref, name: [me.outbox.erase(**it) for it in filters(id, ref, name)],
     "resend": lambda me, url, id, ref, name: me.outbox.resend(ref),
     "problems": lambda me, url, id, ref, name: [(each.kind, each.tenant, each.entries()) for each in me.problems()],
+    "end_portal_sessions": lambda me, url, id, ref, name: me.end_portal_sessions(),
+    "portal_link": lambda me, url, id, ref, name: me.portal_link(name),
     "prune": lambda me, url, id, ref, name: me.outbox.prune(),
 }
 
@@ -59,7 +61,7 @@ def test_the_calls_cover_every_method(sender):
     tenant = sender.tenant("acme")
     assert isinstance(tenant, Tenant)
     public = {name for it in (tenant, tenant.outbox) for name in dir(it) if name[0] != "_"}
-    assert public == {*CALLS, "name", "outbox", "retention"}
+    assert public == {*CALLS, "delete", "name", "outbox", "retention"}
 
 
 @settings(max_examples=8)

@@ -7,12 +7,11 @@ stores in the clear, until the keyring forbids that. Each process's copy is at m
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 
 from msgspec import Struct, json
 from msgspec.structs import replace
 
-from webhook_guard.errors import StoreUnavailable
 from webhook_guard.jobs.records import AND_PENDING, STATUSES
 from webhook_guard.jobs.sealing import MARK, PRIVATE_KINDS, open_body, open_row, seal_body, seal_row
 from webhook_guard.stores import Body, Query, Row, Store, Transaction
@@ -59,11 +58,9 @@ class SealedStore:
     def enrol(self) -> None:
         """Begin an app's use of the store, or raise `MissingKey`. A new store that it encrypts must stay so."""
         self.is_apps = True
-        if not self.inner.get([self._key]):
-            is_new = not self.inner.find(Query(self._kind, _ALL, limit=1))
-            first = Keyring(tuple(self.vault.ids[:1]), is_new) if self.vault and self._wants else Keyring()
-            with suppress(StoreUnavailable):  # It may only be read, as by a command.
-                self._write_keyring(None, first)
+        if self.vault and self._wants and not self.inner.get([self._key]):
+            signs_of_use = (Query(self._kind, _ALL, limit=1), Query("releases", ["releases"], limit=1))
+            self._write_keyring(None, Keyring((self.vault.ids[0],), not any(map(self.inner.find, signs_of_use))))
         self.refresh()
         self.require_key()
 
