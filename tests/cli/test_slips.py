@@ -93,7 +93,7 @@ class Falcon:
 def test_init_app_says_what_to_do_with_any_other_app(app):
     with pytest.raises(ConfigError, match=r"app = WSGIMiddleware\(app, guard\)"):
         make_guard("memory://").init_app(app)
-    with pytest.raises(ConfigError, match=r"sender\.start\(\)"):
+    with pytest.raises(ConfigError, match="WSGIMiddleware"):
         make_sender("memory://").init_app(app)
 
 
