@@ -20,7 +20,7 @@ from webhook_guard.stores import Body, Row, open_store
 from webhook_guard.stores.keys import make_key, token
 from webhook_guard.stores.sql_schema import BODIES, COLUMNS, ROWS
 
-_META = '[{"content-type":"application/json","host":"shop.test","user-agent":"Stripe/1.0"},{},0,"POST","",2]'
+_META = '[{"content-type":"application/json","host":"shop.test","user-agent":"Stripe/1.0"},{},0,"POST","",3]'
 Commit = tuple[list[tuple[None, Row]], dict[str, Body]]
 
 

@@ -14,6 +14,7 @@ from webhook_guard.joblog.log import JobLog
 from webhook_guard.joblog.problems import Problem
 from webhook_guard.joblog.retention import Retention
 from webhook_guard.jobs.engine import Engine
+from webhook_guard.jobs.wakeups import Announcer
 from webhook_guard.receiving.endpoints import Endpoint
 from webhook_guard.receiving.inbox import Inbox
 from webhook_guard.receiving.receiver import Receiver
@@ -44,7 +45,7 @@ class Box:
         vault = None
         with suppress(ConfigError):  # The environment may have a key, to read what is encrypted.
             vault = Vault(None)
-        engine = Engine(store, kind.name, 30, time.time, vault=vault)
+        engine = Engine(store, kind.name, 30, time.time, [Announcer(store, kind.name).announce], vault=vault)
         return cls(kind, (Inbox if kind is EVENTS else Outbox)(lambda: engine, Retention()), None)
 
     @property

@@ -24,7 +24,7 @@ from webhook_guard.jobs.executor import Executor
 from webhook_guard.jobs.lanes import read_lane
 from webhook_guard.jobs.retry import RetryPolicy, check_policy
 from webhook_guard.jobs.wakeups import Announcer
-from webhook_guard.jobs.worker import GRACE, Supervisor, Worker
+from webhook_guard.jobs.worker import GRACE, POLL, Supervisor, Worker
 from webhook_guard.log import logger
 from webhook_guard.stores import Store
 from webhook_guard.stores.commits import DEADLINE
@@ -266,8 +266,8 @@ class Runtime(Executor):
     def _tell(self) -> None:
         for listener in self.listeners:
             listener()
-        if not self.listeners and len(self.engine().listeners) == 1:  # No worker here has heard.
-            self.announcer().announce()
+        if not self.listeners:  # If a worker here has heard, the others need only be kept from dozing off.
+            self.announcer().announce(unless_within=POLL if len(self.engine().listeners) > 1 else 0)
 
     def _prune_if_due(self) -> Promise[None] | None:
         if abs(self.clock() - self._pruned_at) < _PRUNE_EVERY or (self._pruning and not self._pruning.done):

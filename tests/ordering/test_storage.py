@@ -21,7 +21,9 @@ class Counted(Faulty):
         self.faults = {"get": self._get, "write": self._write, "transaction": self._transaction}
 
     def _get(self, real, keys):
-        self.cost.update(reads=1, rows=len(keys), rosters=sum(key.startswith(("releases:", "keyring:")) for key in keys))
+        self.cost.update(
+            reads=1, rows=len(keys), rosters=sum(key.startswith(("releases:", "keyring:")) for key in keys)
+        )
         return real(keys)
 
     def _due(self, real, *arguments):

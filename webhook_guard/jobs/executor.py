@@ -72,7 +72,7 @@ class Executor(ABC):
     def maintain(self, engine: Engine, is_last_chance: bool) -> bool:
         """Do whatever else a worker must see to before it claims, and return whether there was anything.
 
-        It is called twice a second. When a drain begins, it `is_last_chance`, so nothing should be put off.
+        A busy worker calls it twice a second. When a drain begins, it `is_last_chance`, so nothing should be put off.
         """
 
     @abstractmethod

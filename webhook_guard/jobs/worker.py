@@ -18,10 +18,12 @@ from webhook_guard.jobs.claims import Claimer, Findings, Outlook, abandon
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.executor import Executor
 from webhook_guard.jobs.slots import Slots
-from webhook_guard.jobs.wakeups import start_listening
+from webhook_guard.jobs.wakeups import Listener
 from webhook_guard.log import logger
 
 POLL = 0.5
+# A worker that hears of new work looks ever less often once it has had none for a while.
+_DOZE_AFTER, _LONGEST_DOZE = 4.0, 10.0
 _LONGEST_BACKOFF = 5.0
 # While the slots are full, news of work is followed up only this often.
 _BUSY_PAUSE = 0.02
@@ -56,6 +58,8 @@ class Worker:
         self._runner = LoopRunner.current()
         self._alarm = asyncio.Event()
         self._slots = Slots(executor.concurrency, executor.per_share, self._alarm.set, self._claimer)
+        self._listener: Listener | None = None
+        self._busy_at = time.monotonic()
         self._is_woken = False
         self._is_stopping = False
         self._grace: float | None = None
@@ -81,17 +85,16 @@ class Worker:
         slots = self._slots
         self._engine.listeners.append(self.wake)
         self._engine.watches_clock |= not self._until_idle
-        stop_listening = (
-            None if self._until_idle else start_listening(self._engine.store.inner, self._engine.kind, self.wake)
-        )
+        if not self._until_idle:
+            self._listener = Listener(self._engine.store.inner, self._engine.kind, self.wake)
         try:
             await self._claim_until_done()
             slots.give_back()
             await self._wait_out_grace()
         finally:
             self._engine.listeners.remove(self.wake)
-            if stop_listening:
-                stop_listening()
+            if self._listener:
+                self._listener.stop()
             slots.give_back()
             for task in slots.tasks:
                 task.cancel()
@@ -144,11 +147,18 @@ class Worker:
             if found.outlook is Outlook.MORE and (self._slots.wants_more or not found.claims):
                 continue
             if not self._until_idle:
-                await self._sleep(POLL if found.next_due is None else min(POLL, found.next_due - self._engine.now()))
+                await self._sleep(self._pause(found.next_due))
             elif self._slots.tasks:
                 await self._sleep(POLL)
             elif was_idle and found.outlook is Outlook.NOTHING:
                 return
+
+    def _pause(self, next_due: float | None) -> float:
+        """Return how long to wait for the next look, unless there is news."""
+        if self._slots.tasks or not (self._listener and self._listener.is_listening):
+            self._busy_at = time.monotonic()
+        pause = min(max(time.monotonic() - self._busy_at - _DOZE_AFTER, POLL), _LONGEST_DOZE)
+        return pause if next_due is None else min(pause, next_due - self._engine.now())
 
     async def _claim(self) -> Findings:
         await self._engine.open(self._runner)
@@ -168,6 +178,7 @@ class Worker:
         return found
 
     def _ring(self) -> None:
+        self._busy_at = time.monotonic()
         if self._slots.wants_more or self._is_stopping:
             self._alarm.set()
         else:

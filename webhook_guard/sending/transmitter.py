@@ -16,6 +16,7 @@ from webhook_guard.jobs.executions import Execution
 from webhook_guard.jobs.lanes import LATER, Lane
 from webhook_guard.jobs.leases import Lease
 from webhook_guard.jobs.records import OUTBOX, Record, delivery_label, tenant_column
+from webhook_guard.jobs.worker import POLL
 from webhook_guard.log import logger
 from webhook_guard.receiving.routes import Routes
 from webhook_guard.sending import egress, subscriptions
@@ -105,6 +106,7 @@ class Transmitter(Runtime):
         made = list({body.id: body for body in bodies.made.values()}.values())
         if join and insert_within:
             await join(partial(insert_within, rows, [engine.store.sealed(body) for body in made]))
+            self.announcer().announce(unless_within=POLL)  # So that no worker is dozing when the caller commits.
         elif rows:
             await runner.wait(engine.commit([insert(row) for row in rows], made))
             engine.wake()
