@@ -3,7 +3,10 @@
 import asyncio
 import itertools
 import threading
+import time
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from unittest.mock import Mock
 
 import pytest
 from starlette.applications import Starlette
@@ -70,6 +73,73 @@ def test_a_separate_worker_hears_of_work_without_a_poll(new_guard, monkeypatch, 
     post(web, "last")
     wait_until(lambda: "last" in ran)
     assert len(ran) == len(set(ran))
+
+
+def test_a_dozing_worker_still_keeps_a_retrys_time(new_guard, monkeypatch, redis):
+    monkeypatch.setattr("webhook_guard.jobs.worker._DOZE_AFTER", -3600)
+    monkeypatch.setattr("webhook_guard.jobs.worker._LONGEST_DOZE", 3600)
+    guard = new_guard(redis.fresh_url(), worker=True, retry=RetryPolicy([0.05]), clock=time.time)
+    endpoint_of(guard).on("*", name="once_more", background=True)(lambda event: 1 / (event.attempt - 1))
+    post(guard, "1")
+    wait_until(lambda: outcomes(guard, "1") == ["failed", "succeeded"])
+
+
+@pytest.fixture
+def flowing(monkeypatch):
+    """Every job counts as quick, so that a worker which has run one is handed the next by its request."""
+    monkeypatch.setattr("webhook_guard.jobs.slots._QUICK", 3600)
+    monkeypatch.setattr("webhook_guard.jobs.slots._SECONDS_AHEAD", 0)
+
+
+@pytest.mark.parametrize("protocol", ["wsgi", "asgi"])
+def test_a_job_that_is_handed_on_runs_once_as_if_claimed(store_url, new_guard, flowing, monkeypatch, protocol):
+    guard, seen, request = new_guard(store_url, worker=False), [], ContextVar("request", default=None)
+    endpoint_of(guard).on("*", name="note", background=True)(
+        lambda event: seen.append((event.id, event.payload["id"], event.attempt, request.get()))
+    )
+    guard.start()
+    post(guard, "first")
+    wait_until(lambda: runtime_of(guard).engine().offers and seen and guard.inbox.counts()["succeeded"])
+    offers, ids = runtime_of(guard).engine().offers, map(str, itertools.count())
+    monkeypatch.setattr(offers, "take", take := Mock(wraps=offers.take))
+    request.set("mine")
+    wait_until(lambda: post(guard, next(ids), protocol=protocol) == (200, "queued") and take.call_count > 2)
+    sent = ["first", *map(str, range(int(next(ids))))]
+    assert post(guard, sent[-1]) == (200, "duplicate")
+    wait_until(lambda: guard.inbox.counts()["succeeded"] == len(sent))
+    assert sorted(seen) == sorted((id, id, 1, None) for id in sent)
+
+
+def test_a_job_that_is_handed_to_a_worker_as_it_stops_is_given_back(store_url, new_guard, flowing, monkeypatch):
+    guard = new_guard(store_url, worker=False)
+    endpoint_of(guard).on("*", name="note", background=True)(lambda event: None)
+    guard.start()
+    offers = wait_until(lambda: runtime_of(guard).engine().offers)
+    monkeypatch.setattr(offers, "wants", lambda record, now: guard.stop() or True)
+    assert post(guard, "1") == (200, "queued")
+    wait_until(lambda: guard.inbox.counts()["pending"] == 1)
+    assert (guard.drain(), outcomes(guard, "1")) == (1, ["succeeded"])
+
+
+def test_a_new_job_is_not_handed_past_a_backlog(new_guard, clock, flowing):
+    guard, order, gates = new_guard(worker=False, concurrency=1), [], {"0": threading.Event(), "1": threading.Event()}
+
+    @endpoint_of(guard).on("*", background=True)
+    def note(event):
+        order.append(event.id)
+        if event.id in gates:
+            gates[event.id].wait(60)
+
+    for id in "012":
+        post(guard, id)
+        clock.advance(1)
+    guard.start()
+    gates["0"].set()
+    wait_until(lambda: "1" in order)
+    post(guard, "new")
+    gates["1"].set()
+    wait_until(lambda: len(order) == 4)
+    assert order == ["0", "1", "2", "new"]
 
 
 def test_lifespan_finishes_running_jobs_before_the_app_shuts_down(store_url, new_guard):

@@ -1,5 +1,6 @@
 """Choosing what a worker is to do next, leasing it, and the chores that due rows need. All of this blocks."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from webhook_guard.jobs.retry import RetryPolicy
 from webhook_guard.jobs.scheduling import Schedule, change_record, free_limits
 from webhook_guard.jobs.shares import Demand, share_out
 from webhook_guard.jobs.states import DEAD, RUNNING, Job
-from webhook_guard.stores import Row, Store
+from webhook_guard.stores import Body, Row, Store
 from webhook_guard.stores.edits import Edit, update
 from webhook_guard.stores.keys import token
 
@@ -122,6 +123,7 @@ class Claimer:
     """Claims for one worker. With a `cutoff` it leaves alone what was not yet due then. `Worker` has the rest."""
 
     def __init__(self, engine: Engine, executor: Executor, cutoff: float | None, deadline: float | None = None) -> None:
+        self.waiting_since = -math.inf  # When the oldest work that the last look found fell due.
         self._deadline = deadline
         self._engine = engine
         self._executor = executor
@@ -136,21 +138,22 @@ class Claimer:
         """Do the chores that are due, and lease as many records as `demand` allows."""
         engine, executor = self._engine, self._executor
         engine.is_clock_steady()  # So that a step is dated by when it happened.
-        if (
-            time.monotonic() - self._looked_at < _LOOK_EVERY
-        ):  # As when a line moves on. Looking at all lanes costs more.
+        # Just after a look, as when a line moves on, another at all the lanes would cost more than it finds.
+        if time.monotonic() - self._looked_at < _LOOK_EVERY:
             claims, has_more = self._lease(demand)
             if claims:
                 self._turn = Outlook.MORE if self._after else self._turn
                 return Findings(Outlook.MORE if has_more else Outlook.LATER, engine.now() + _LOOK_EVERY, claims)
 
         has_changed = self._maintain(is_idle=not demand.loads)
-        waiting, cutoff = self._look(), self._cutoff or engine.now()
+        was_paging, waiting, cutoff = self._after, self._look(), self._cutoff or engine.now()
         due = sorted((name for name, due in waiting.items() if due <= cutoff), key=waiting.__getitem__)
         lanes = [lane for name in due if (lane := read_lane(name))]
         ours = [lane for lane in lanes if executor.knows(lane)]
         self._runnable = [lane for lane in ours if executor.can_run(lane) and not executor.avoids(lane.share)]
         others = set(lanes).difference(self._runnable)
+        oldest = waiting[self._runnable[0].name] if self._runnable else math.inf
+        self.waiting_since = -math.inf if was_paging or self._after else oldest
 
         # Reviews come first, so that a job that is to go before others in its line is there before they are claimed.
         chores = Chores(engine, executor, cutoff)
@@ -169,12 +172,12 @@ class Claimer:
         return Findings(outlook, min((due for due in waiting.values() if due > cutoff), default=None), claims, reports)
 
     def admit(self, record: Record, job: Job, now: float) -> bool:
-        """Say whether a job whose line has just been handed to it may be leased for this worker."""
+        """Say whether a job may be leased for this worker by the commit that makes it ready, with no claim."""
         return not self._executor.avoids(record.share) and self._executor.admit(record, job, now)
 
-    def follow(self, lease: Lease, asked_at: float) -> Claim:
-        """Return the claim for such a job."""
-        return Claim(lease.share, self._execute([lease], asked_at))
+    def follow(self, leases: Sequence[Lease], asked_at: float, body: Body | None = None) -> Claim:
+        """Return the claim for such jobs of one record. Given its `body`, this does not block."""
+        return Claim(leases[0].share, self._execute(leases, asked_at, body))
 
     def give_back(self, lease: Lease) -> None:
         """Release such a job. This does not block."""
@@ -250,7 +253,7 @@ class Claimer:
         # A single lane that could not fill its quota is empty for now, though finishing these jobs may refill it.
         return claims, has_refiled or (bool(claims) and (len(quotas) > 1 or len(written) == sum(quotas.values())))
 
-    def _execute(self, leases: Sequence[Lease], asked_at: float) -> Sequence[Execution]:
+    def _execute(self, leases: Sequence[Lease], asked_at: float, body: Body | None = None) -> Sequence[Execution]:
         if not leases:
             return ()
         engine = self._engine
@@ -258,6 +261,10 @@ class Claimer:
         for execution, lease in zip(executions, leases, strict=True):
             execution.own(engine, lease, asked_at)
             execution.deadline = self._deadline
+            if body:
+                execution.load(body)
+        if body:
+            return executions
         wanted = [(each, lease.row.body) for each, lease in zip(executions, leases, strict=True) if each.needs_body]
         ids = list({id for _, id in wanted if id})
         try:

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 from webhook_guard.concurrency import BLOCKING, Promise, Runner, ThreadPool, drive, start_thread
@@ -15,6 +15,9 @@ from webhook_guard.stores import Body, Store, keys
 from webhook_guard.stores.commits import GroupCommit
 from webhook_guard.stores.edits import Edit
 from webhook_guard.vault import Vault
+
+if TYPE_CHECKING:
+    from webhook_guard.jobs.offers import Offers
 
 T = TypeVar("T")
 
@@ -67,6 +70,7 @@ class Engine:
         self.clock = clock
         self.listeners = list(listeners)
         self.held: dict[str, LeaseHolder] = {}  # By the lease's token.
+        self.offers: Offers | None = None  # While this process has a worker, it may be offered new jobs here.
         self.is_open = False
         self.drains: list[float] = []  # When each drain that is running began.
         self.watches_clock = clock is time.time  # A test that moves its own clock means that time to have passed.

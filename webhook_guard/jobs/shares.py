@@ -26,10 +26,10 @@ class Demand(NamedTuple):
     @property
     def is_full(self) -> bool:
         """Whether not even a quiet group could start a job."""
-        return not _may_be_extra(self.free, is_group_quiet=True)
+        return not may_be_extra(self.free, is_group_quiet=True)
 
 
-def _may_be_extra(free: int, is_group_quiet: bool) -> bool:
+def may_be_extra(free: int, is_group_quiet: bool) -> bool:
     """Say whether a share that has nothing running may start a job while only `free` slots are free."""
     return -free < EXTRA_SLOTS - (0 if is_group_quiet else _KEPT_FOR_GROUPS)
 
@@ -58,7 +58,7 @@ def share_out(demand: Demand, lanes: Sequence[Lane]) -> dict[str, int]:
         for group, shares in groups.items():
             for share in shares:
                 is_quiet = group not in busy
-                if not loads[share] + given[share] and is_quiet >= quiet_groups_only and _may_be_extra(free, is_quiet):
+                if not loads[share] + given[share] and is_quiet >= quiet_groups_only and may_be_extra(free, is_quiet):
                     given[share], free = 1, free - 1
                     busy.add(group)
 

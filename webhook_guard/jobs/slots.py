@@ -13,12 +13,13 @@ from webhook_guard.jobs.claims import Claim, Claimer, abandon
 from webhook_guard.jobs.executions import run_all
 from webhook_guard.jobs.leases import Lease
 from webhook_guard.jobs.outcomes import FAILURES, Ending
-from webhook_guard.jobs.shares import Demand
+from webhook_guard.jobs.shares import Demand, may_be_extra
 from webhook_guard.log import logger
 
 # Jobs this quick earn their share a larger next claim, so fast work goes in batches and slow work is not hoarded.
 _QUICK = 0.05
 _MOST_AHEAD = 1024
+_MOST_OFFERED = 128
 _SECONDS_AHEAD = 0.25
 _LONGEST_HOARD = 2.0
 _SLOW_FAILURE = 1.0
@@ -81,6 +82,21 @@ class Slots:
         self._ahead.note_claimed(sum(not claim.runs_apart for claim in claims))
         self._start_ready()
 
+    def has_room(self, share: str, coming: int = 0) -> bool:
+        """Say whether quick jobs are flowing, so that a new one of a share would hardly wait after `coming` others."""
+        if time.monotonic() - self._ahead.quick_at > _QUICK or self._ahead.count + coming >= _MOST_OFFERED:
+            return False
+        return share in self._running or may_be_extra(self._free - coming, is_group_quiet=False)
+
+    def offer(self, claim: Claim) -> None:
+        """Take a claim that `demand` did not ask for, or give it back."""
+        if self.claimer and self._free > 0 and not self._ready:
+            self._start(claim)
+        elif self.has_room(claim.share):
+            self.add([claim])
+        else:
+            abandon([claim])
+
     def _start(self, claim: Claim) -> None:
         self._free -= 1
         self._running[claim.share] += 1
@@ -132,7 +148,7 @@ class Slots:
             raise
         last.successor(heirs.append if self.claimer else claimer.give_back)
         if heirs:
-            following = self._runner.start(claimer.follow, heirs[0], last.recorded_at)
+            following = self._runner.start(claimer.follow, heirs, last.recorded_at)
             try:
                 self.add([await self._runner.wait(following)])
             except asyncio.CancelledError:
@@ -150,6 +166,7 @@ class Slots:
             self.attempts += outcome.ending is not Ending.RELEASED
         if elapsed < _QUICK and not wait:
             self._ahead.quick[share] += 1
+            self._ahead.quick_at = started
         if elapsed > _SLOW_FAILURE and self._per_share and any(outcome.ending in FAILURES for outcome in outcomes):
             self._throttled[share] = 1
         elif self._throttled:
@@ -194,6 +211,7 @@ class _Ahead:
         self.count = 0  # How many claims are waiting for a slot.
         self.quick: Counter[str] = Counter()  # How many quick jobs each share has run since the last claim.
         self.has_gone_quiet = False  # Whether a share has run out of jobs since then.
+        self.quick_at = float("-inf")  # When the last quick job began.
         self._low_water = 0
         self._earned_at = self._claimed_at = time.monotonic()
 

@@ -17,6 +17,7 @@ from webhook_guard.errors import StoreUnavailable
 from webhook_guard.jobs.claims import Claimer, Findings, Outlook, abandon
 from webhook_guard.jobs.engine import Engine
 from webhook_guard.jobs.executor import Executor
+from webhook_guard.jobs.offers import Offers
 from webhook_guard.jobs.slots import Slots
 from webhook_guard.jobs.wakeups import Listener
 from webhook_guard.log import logger
@@ -57,7 +58,7 @@ class Worker:
         self._claiming = ThreadPool(1, "claim")
         self._runner = LoopRunner.current()
         self._alarm = asyncio.Event()
-        self._slots = Slots(executor.concurrency, executor.per_share, self._alarm.set, self._claimer)
+        self._slots = Slots(executor.concurrency, executor.per_share, self._on_room, self._claimer)
         self._listener: Listener | None = None
         self._busy_at = time.monotonic()
         self._is_woken = False
@@ -82,11 +83,12 @@ class Worker:
 
     async def run(self) -> int:
         """Work, and return how many attempts were made."""
-        slots = self._slots
+        slots, offers = self._slots, Offers(self._slots, self._claimer)
         self._engine.listeners.append(self.wake)
         self._engine.watches_clock |= not self._until_idle
         if not self._until_idle:
             self._listener = Listener(self._engine.store.inner, self._engine.kind, self.wake)
+            self._engine.offers = offers
         try:
             await self._claim_until_done()
             slots.give_back()
@@ -95,6 +97,8 @@ class Worker:
             self._engine.listeners.remove(self.wake)
             if self._listener:
                 self._listener.stop()
+                self._engine.offers = None
+            offers.close()
             slots.give_back()
             for task in slots.tasks:
                 task.cancel()
@@ -176,6 +180,12 @@ class Worker:
             self._slots.spawn(execution.report_death(error, self._runner))
         self._slots.add(found.claims)
         return found
+
+    def _on_room(self) -> None:
+        self._busy_at = time.monotonic()
+        # If the last look found no work, whatever makes some will say so.
+        if self._until_idle or self._is_stopping or self._claimer.waiting_since < math.inf:
+            self._alarm.set()
 
     def _ring(self) -> None:
         self._busy_at = time.monotonic()

@@ -36,6 +36,7 @@ class Arrival(Struct, frozen=True, gc=False):
 
     verdict: what has come of it, apart from the jobs that this request is to run.
     leases: those jobs.
+    handed_on: background jobs that are leased for this process's worker.
     deaths: jobs that were dead on arrival, and whose death this request is to report.
     objection: why they died.
     reply: the answer that a handler gave to an earlier copy.
@@ -49,6 +50,7 @@ class Arrival(Struct, frozen=True, gc=False):
     objection: Exception | None = None
     reply: Reply | None = None
     is_erased: bool = False
+    handed_on: Sequence[Lease] = ()
 
 
 class Recording:
@@ -56,9 +58,11 @@ class Recording:
 
     record: the event's record with its planned jobs, as it is to be if the event is new.
     objection: why the jobs must not run, if they must not. They are then discarded or dead from the start.
+
+    If `hands_on` is set, all the jobs are in the background, and those of a new event are leased too.
     """
 
-    __slots__ = ("_engine", "_executor", "_objection", "is_all_inline", "needs_payload", "record")
+    __slots__ = ("_engine", "_executor", "_objection", "hands_on", "is_all_inline", "needs_payload", "record")
 
     def __init__(self, engine: Engine, executor: Executor, record: Record, objection: Exception | None) -> None:
         self.record, self._engine, self._executor, self._objection = record, engine, executor, objection
@@ -68,6 +72,7 @@ class Recording:
         # Whether a new event has jobs, and the request is to run them all.
         self.is_all_inline = 0 < inline == len(record.jobs) and not objection
         self.needs_payload = bool(inline or objection)
+        self.hands_on = False
 
     def to_edit(self) -> Edit[Arrival]:
         """Return the edit that records the event."""
@@ -107,7 +112,7 @@ class Recording:
                 job.give_up(str(self._objection), now)
                 job.begin_report(until)
                 taken.append(job)
-            elif job.mode is Mode.BACKGROUND:
+            elif job.mode is Mode.BACKGROUND and not (self.hands_on and is_new):
                 verdict = Verdict.QUEUED
             else:
                 job.lease(token(), now, until)
@@ -115,6 +120,8 @@ class Recording:
         leases = self._save(rows, record, taken)
         if self._objection:
             return Arrival(verdict, (), is_new, leases, self._objection)
+        if self.hands_on and is_new:
+            return Arrival(Verdict.QUEUED, (), is_new, handed_on=leases)
         return Arrival(verdict, leases, is_new)
 
     def _resend(self, rows: Rows, record: Record) -> Arrival:

@@ -151,6 +151,9 @@ class Intake:
             await self._take_former_keys(receiver.former_keys, events, runner)
         body = wrap(self._request, events[0])
         recordings, recorded = self._recordings(engine, events, body, now)
+        first, offers = recordings[0], engine.offers
+        if offers and len(events) == 1 and first.record.jobs and not first.needs_payload:
+            first.hands_on = offers.wants(first.record, now)
         # Where the vendor resends and every job is inline, no answer rests on this commit: the next one covers it.
         needs_sync = self._is_keyless_batch or self._is_interactive or self._spares_vendor
         edits = []
@@ -177,7 +180,9 @@ class Intake:
                 await self._report_deaths(engine, arrival, recorded[position], runner)
         for position, arrival in enumerate(arrivals):
             event, verdict = recorded[position], arrival.verdict
-            if verdict is Verdict.QUEUED or verdict is Verdict.IN_PROGRESS:
+            if offers and arrival.handed_on:
+                offers.take(arrival.handed_on, body, asked_at)
+            elif verdict is Verdict.QUEUED or verdict is Verdict.IN_PROGRESS:
                 engine.wake()
                 verdict = Verdict.QUEUED if self._is_keyless_batch or self._spares_vendor else verdict
             self._weigh(verdict)
