@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+import httpx
 from msgspec.structs import replace
 
 from benchmarks import events
@@ -10,7 +11,7 @@ from benchmarks.backlog import post, vacuum
 from benchmarks.measuring import KINDS, elapsed, scaled, stores, take_turns
 from benchmarks.results import Result, scenario
 from benchmarks.tools import dashboard_of
-from webhook_guard import WebhookGuard, providers
+from webhook_guard import Sender, WebhookGuard, WSGIMiddleware, providers
 from webhook_guard.stores import Row, Store, open_store
 
 ROUNDS = 9
@@ -23,7 +24,7 @@ Views = dict[str, Callable[[], object]]
 def crowded(kind):
     count = scaled(1_000_000, 100)
     with stores(kind) as fresh:
-        for views_of in (_guard_views,):  # Each fills a store, and returns what to time in it.
+        for views_of in (_guard_views, _portal_views):  # Each fills a store, and returns what to time in it.
             large, small = views_of(fresh(), count), views_of(fresh(), count // 100)
             for name in large:
                 calls = {views[name]: partial(elapsed, views[name]) for views in (large, small)}
@@ -43,6 +44,23 @@ def _guard_views(url: str, count: int) -> Views:
     vacuum(url)
     assert guard.inbox.count() == count
     return {"`problems()`": guard.problems, "The dashboard's overview": dashboard_of(guard)}
+
+
+def _portal_views(url: str, count: int) -> Views:
+    sender = Sender("k" * 32, store := open_store(url), worker=False)
+    sender.portal("/portal")
+    tenant = sender.tenant("1")
+    subscription = tenant.subscribe("https://example.com/hooks")
+    tenant.send("invoice.paid", events.invoice(1024))
+    tenant.outbox.discard(status="pending")
+    _multiply(store, *store.get([tenant.outbox.list()[0].key]), count - 1)
+    vacuum(url)
+    client = httpx.Client(transport=httpx.WSGITransport(WSGIMiddleware(None, sender)), base_url="https://app")
+    home = client.get(tenant.portal_link("bench"), follow_redirects=True).raise_for_status()
+    assert subscription.url in home.text
+    assert tenant.outbox.count() > 1
+    pages = {"The portal's endpoints": home.url, "The portal's deliveries": home.url.join("deliveries")}
+    return {name: lambda url=url: client.get(url).raise_for_status() for name, url in pages.items()}
 
 
 def _multiply(store: Store, row: Row, count: int) -> None:
