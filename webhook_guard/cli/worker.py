@@ -6,11 +6,12 @@ import os
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager, suppress
+from datetime import timedelta
 from typing import Any
 
 import click
 
-from webhook_guard.cli import terminal
+from webhook_guard.cli import terminal, values
 from webhook_guard.cli.check import NO_ENDPOINTS, unclaimed_warnings
 from webhook_guard.cli.failures import describe
 from webhook_guard.cli.targets import load, services_in
@@ -28,8 +29,9 @@ _LEVELS = ("debug", "info", "warning", "error")
 @click.command()
 @click.argument("apps", nargs=-1, required=True, metavar="app:guard [app:sender ...]")
 @click.option("--drain", is_flag=True, help="Run the jobs that are due now, and exit.")
+@click.option("--timeout", type=values.age, metavar="AGE", help="With --drain, start no job after this, as in 50s.")
 @click.option("--log-level", type=click.Choice(_LEVELS, case_sensitive=False), default="info", help="By default, info.")
-def worker(apps: Sequence[str], drain: bool, log_level: str) -> None:
+def worker(apps: Sequence[str], drain: bool, timeout: timedelta | None, log_level: str) -> None:
     """Run background jobs, retries and deliveries.
 
     Name guards, senders, or an app or a factory that has them, as in 'main:create_app()'. Jobs run inside an ASGI
@@ -38,6 +40,8 @@ def worker(apps: Sequence[str], drain: bool, log_level: str) -> None:
     SIGTERM or Ctrl-C lets the running jobs finish, and exits with 0. A second signal exits at once with 1; another
     worker then takes those jobs when their leases end.
     """
+    if timeout is not None and not drain:
+        raise click.UsageError("--timeout goes with --drain")
     loaded = {app: load(app) for app in apps}
     services: dict[Service, str] = {}
     for app, found in loaded.items():
@@ -50,10 +54,10 @@ def worker(apps: Sequence[str], drain: bool, log_level: str) -> None:
     _log_to_stderr(log_level.upper())
     with asyncio.Runner() as runner:
         loop = runner.get_loop()
-        run_through_exits(loop, loop.create_task(_run(loaded, services, drain)))
+        run_through_exits(loop, loop.create_task(_run(loaded, services, drain, timeout)))
 
 
-async def _run(loaded: dict[str, Any], services: dict[Service, str], drain: bool) -> None:
+async def _run(loaded: dict[str, Any], services: dict[Service, str], drain: bool, timeout: timedelta | None) -> None:
     stop = asyncio.Event()
 
     async def serve(service: Service, app: str) -> None:
@@ -63,7 +67,8 @@ async def _run(loaded: dict[str, Any], services: dict[Service, str], drain: bool
                 for warning in await asyncio.to_thread(unclaimed_warnings, service):
                     logger.warning("%s: %s", app, warning)
                 if drain:
-                    logger.info("%s: %s made", name, terminal.counted(await service.adrain(), "attempt"))
+                    attempts = await service.adrain(timeout=timeout)
+                    logger.info("%s: %s made", name, terminal.counted(attempts, "attempt"))
                 else:
                     logger.info("%s: the worker is starting in process %d", name, os.getpid())
                     service.start()
@@ -102,7 +107,7 @@ def _require_work(services: dict[Service, str]) -> None:
 
 @contextmanager
 def _stopped_by_signals(stop: asyncio.Event, remaining: str) -> Iterator[None]:
-    """These are not the loop's own signal handlers, which a job that blocks the loop would keep from running."""
+    """Set `stop` at a signal. The loop's own handlers would not run while a job blocks the loop."""
     loop, numbers = asyncio.get_running_loop(), (signal.SIGINT, signal.SIGTERM)
 
     def finish(*_: object) -> None:
@@ -124,19 +129,19 @@ def _stopped_by_signals(stop: asyncio.Event, remaining: str) -> Iterator[None]:
 
 
 def _say(text: str) -> None:
-    """A signal may come in the middle of a write to `sys.stderr`, which cannot be re-entered."""
+    """Print from a signal handler, which may have interrupted a write to `sys.stderr`."""
     with suppress(OSError):
         os.write(2, f"{text}\n".encode())
 
 
 class _SafeFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        """An exception's message may quote an event. Indenting keeps it from passing for another record."""
+        """Escape and indent a record, so that an event which it quotes cannot pass for another record."""
         return terminal.safe_lines(super().format(record), "  ").lstrip()
 
 
 def _log_to_stderr(level: str) -> None:
-    """An app that has set up its own log handlers keeps them."""
+    """Log to standard error, unless the app has set up its own handlers."""
     handler = logging.StreamHandler()
     handler.setFormatter(_SafeFormatter("%(asctime)s %(levelname)s %(message)s"))
     if not logger.hasHandlers():
