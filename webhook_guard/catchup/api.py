@@ -43,6 +43,8 @@ class Refused(CatchUpError):
 
 
 class Answer(NamedTuple):
+    """What a vendor answered."""
+
     status: int
     headers: Mapping[str, str]
     body: bytes
@@ -205,7 +207,8 @@ def fixed_token(key: str, setting: str) -> Callable[[float], str]:
     """Return a function that gives the key without the whitespace that was pasted with it. No repr shows the key."""
     if not isinstance(key, str) or not key.strip():
         raise ConfigError(f"{setting} must be text, and not blank: is its environment variable set?")
-    if not re.fullmatch(r"[!-~]+", key := key.strip()):
+    key = key.strip()
+    if not re.fullmatch(r"[!-~]+", key):
         raise ConfigError(f"{setting} has a space or a character that no key has: copy it again")
     return lambda now: key
 
@@ -244,8 +247,9 @@ def _advice(status: int) -> str:
 
 
 def _base_url(url: str) -> str:
+    url = url.strip() if isinstance(url, str) else ""
     with suppress(ValueError):
-        if isinstance(url, str) and re.fullmatch(r"[^\s?#@\\]+", url := url.strip()) and url.isprintable():
+        if re.fullmatch(r"[^\s?#@\\]+", url) and url.isprintable():
             parts = urlsplit(url)
             schemes = ("https", "http") if _is_loopback(parts.hostname or "") else ("https",)
             if parts.hostname and parts.port != 0 and parts.scheme in schemes:

@@ -1,7 +1,6 @@
 """GitHub's log of a hook's deliveries."""
 
 import re
-from base64 import urlsafe_b64encode
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from datetime import datetime
@@ -18,6 +17,7 @@ from msgspec import Meta, Struct, json
 from webhook_guard.catchup.api import Answer, Api, cursor_in, fixed_token, identifier, number_in
 from webhook_guard.catchup.sources import Resend, Source, Window
 from webhook_guard.errors import ConfigError
+from webhook_guard.signatures import BASE64URL
 
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 _NEXT = re.compile(r'<([^<>]*)>\s*;\s*rel="?next\b')
@@ -133,20 +133,16 @@ def _wait(answer: Answer, now: float) -> float | None:
 def _app_token(app: str, pem: str | bytes | None) -> Callable[[float], str]:
     key = None
     with suppress(ValueError, TypeError, UnsupportedAlgorithm):
-        # In an environment variable, the line breaks are often written out.
-        text = pem.encode() if isinstance(pem, str) else pem if isinstance(pem, bytes) else b""
-        key = load_pem_private_key(text.replace(b"\\n", b"\n").strip(), None)
+        text = pem.encode() if isinstance(pem, str) else pem
+        if isinstance(text, bytes):  # In an environment variable, the line breaks are often written out.
+            key = load_pem_private_key(text.replace(b"\\n", b"\n").strip(), None)
     if not isinstance(key, RSAPrivateKey):
         raise ConfigError("private_key must be the text of the app's PEM file: an RSA key with no password")
 
     def sign(now: float) -> str:
         # The margins allow for a clock that differs from GitHub's, which refuses a token that lasts over ten minutes.
         claims = {"iss": app, "iat": int(now) - 60, "exp": int(now) + 300}
-        signed = b".".join(_base64(json.encode(part)) for part in ({"alg": "RS256", "typ": "JWT"}, claims))
-        return (signed + b"." + _base64(key.sign(signed, PKCS1v15(), SHA256()))).decode()
+        signed = ".".join(BASE64URL.encode(json.encode(part)) for part in ({"alg": "RS256", "typ": "JWT"}, claims))
+        return f"{signed}.{BASE64URL.encode(key.sign(signed.encode(), PKCS1v15(), SHA256()))}"
 
     return sign
-
-
-def _base64(data: bytes) -> bytes:
-    return urlsafe_b64encode(data).rstrip(b"=")

@@ -69,5 +69,6 @@ def reversed_pages(pages: Iterable[list[Any]]) -> Iterator[Any]:
         sizes = [file.write(json.encode(page)) for page in pages]
         end = file.tell()
         for size in reversed(sizes):
-            file.seek(end := end - size)
+            end -= size
+            file.seek(end)
             yield from reversed(json.decode(file.read(size)))

@@ -127,8 +127,10 @@ def _events(api: Connection, window: Window, endpoint: _Endpoint, account: str |
             continue
         if endpoint.api_version not in (None, event.api_version):
             yield Resend(event.id, event.type, f"{event.id} {account}" if account else event.id)
+        elif account and not payload.get("account"):
+            yield payload | {"account": account}
         else:
-            yield payload | {"account": account} if account and not payload.get("account") else payload
+            yield payload
 
 
 def _account_ids(accounts: Accounts) -> list[str]:

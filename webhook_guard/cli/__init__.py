@@ -20,9 +20,16 @@ from webhook_guard.joblog.entries import DELIVERIES, EVENTS, Kind
 
 
 def _group(kind: Kind, *its_own: click.Command) -> click.Group:
-    looking = (browsing.list_command, browsing.show_command, browsing.tail_command)
-    acting = (actions.replay_command, actions.discard_command, actions.erase_command, actions.prune_command)
-    commands = [*its_own, *(make(kind) for make in (*looking, *acting))]
+    commands = [
+        *its_own,
+        browsing.list_command(kind),
+        browsing.show_command(kind),
+        browsing.tail_command(kind),
+        actions.replay_command(kind),
+        actions.discard_command(kind),
+        actions.erase_command(kind),
+        actions.prune_command(kind),
+    ]
     return click.Group(kind.plural, commands, help=f"Find, show, replay, discard and erase {kind.plural}.")
 
 

@@ -54,11 +54,7 @@ def replay_command(kind: Kind) -> click.Command:
         sample = box.log.list(**filters)
         count = _run("Replaying", box.log.replay, **filters)
         if "id" in filters and not count:
-            statuses = {entry.status for entry in sample}
-            reason = next((text for status, text in _NOT_REPLAYED.items() if status in statuses), None)
-            reasons = [reason or f"its status is {min(statuses, default='')}, and finished work never runs again"]
-            reasons += _obstacles(box, sample) if reason else ()
-            raise click.ClickException(f"{filters['id']} was not replayed: {'. '.join(reasons)}")
+            raise click.ClickException(f"{filters['id']} was not replayed: {_why_not_replayed(box, sample)}")
         _report_queued(box, "replayed", count, as_json, [each for each in sample if each.status != "succeeded"])
         for remark in left_out:
             terminal.note(remark)
@@ -115,11 +111,12 @@ def rerun(app: str, handler: str, yes: bool, as_json: bool, **filters: Any) -> N
     """
     filters = _whole(_given(filters))
     box = _open(EVENTS, app, None, filters)
-    cast(Inbox, box.log)._handler_named(handler)
+    inbox = cast(Inbox, box.log)
+    inbox._handler_named(handler)  # An unknown name must fail before the question is asked.
     if not yes:
-        count_of = partial(box.log.count, handler=handler)
+        count_of = partial(inbox.count, handler=handler)
         filters = _confirm(box, "Run it again for {}?", count_of, {"status": "succeeded"} | filters)
-    count = _run("Queueing", partial(cast(Inbox, box.log).rerun, handler), **filters)
+    count = _run("Queueing", partial(inbox.rerun, handler), **filters)
     _report_queued(box, "rerun", count, as_json)
 
 
@@ -136,7 +133,8 @@ def discard_command(kind: Kind) -> click.Command:
     @values.yes_option
     def command(yes: bool, as_json: bool, **options: Any) -> None:
         box, given = _choose(kind, "discard", **options)
-        filters = _dead_by_default(given := _whole(given))
+        given = _whole(given)
+        filters = _dead_by_default(given)
         for remark in _left_out(box, given, ("pending", "held"), "discard"):
             terminal.note(remark)
         if not yes:
@@ -205,7 +203,8 @@ def prune_command(kind: Kind) -> click.Command:
                 f"a store does not know your app's retention: give {kind.example}, or an age such as --older-than 7d"
             )
         log = open_box(kind, app, store).log
-        given = Retention(... if bodies is None else bodies, keys if keys is not None else ... if app else _FOREVER)
+        usual_keys = ... if app else _FOREVER
+        given = Retention(... if bodies is None else bodies, usual_keys if keys is None else keys)
         retention = Retention.of(given, log.retention)
         own = {name: Retention.of(given, each) for name, each in log._own_retentions().items()}
         if keys is not None and retention.keys > keys.total_seconds():
@@ -216,8 +215,9 @@ def prune_command(kind: Kind) -> click.Command:
 
 
 def _choosing(kind: Kind) -> values.Decorator:
+    """Return the arguments and options of a command that acts on an id or on filters."""
     return values.together(
-        app_or_store_and(kind.example, "[ID]"), filter_options(kind), *handler_option(kind), values.json_option
+        app_or_store_and(kind.example, "[ID]"), filter_options(kind), handler_option(kind), values.json_option
     )
 
 
@@ -238,7 +238,7 @@ def _given(filters: dict[str, Any]) -> dict[str, Any]:
 
 
 def _whole(filters: dict[str, Any]) -> dict[str, Any]:
-    """Have what is counted and shown be what `erase` and `discard` take."""
+    """Make a search take only whole matches, so that what is counted and shown is what is then changed."""
     return filters | {"whole": True} if "search" in filters else filters
 
 
@@ -256,6 +256,14 @@ def _left_out(box: Box, given: dict[str, Any], statuses: Sequence[Status], verb:
         for status in statuses
         if (count := box.log.count(status=status, **given))
     ]
+
+
+def _why_not_replayed(box: Box, entries: Sequence[Entry]) -> str:
+    statuses = {entry.status for entry in entries}
+    for status, reason in _NOT_REPLAYED.items():
+        if status in statuses:
+            return ". ".join([reason, *_obstacles(box, entries)])
+    return f"its status is {min(statuses, default='')}, and finished work never runs again"
 
 
 def _preview(box: Box, filters: dict[str, Any]) -> None:
@@ -301,7 +309,10 @@ def _confirm(box: Box, question: str, count: Callable[..., int], filters: dict[s
     if filters.keys() != {"search", "whole"} and (newest := box.log.list(until=filters.get("until"), limit=1)):
         filters = filters | {"until": newest[0].received_at + timedelta(microseconds=1)}
     if number := count(**filters):
-        chosen = ", ".join(f"{name}: {value}{' ago' * isinstance(value, timedelta)}" for name, value in named.items())
+        chosen = ", ".join(
+            f"{name}: {value} ago" if isinstance(value, timedelta) else f"{name}: {value}"
+            for name, value in named.items()
+        )
         terminal.confirm(question.format(f"{box.kind.counted(number)} ({chosen})"))
     return filters
 
@@ -335,7 +346,11 @@ def _app_named() -> str | None:
 
 def _obstacles(box: Box, entries: Sequence[Entry]) -> Iterator[str]:
     """Yield what will keep a worker from running these entries, each with its remedy."""
-    for id in dict.fromkeys(entry.endpoint for entry in entries) if box.kind is DELIVERIES else ():
+    return _delivery_obstacles(box, entries) if box.kind is DELIVERIES else _event_obstacles(box, entries)
+
+
+def _delivery_obstacles(box: Box, entries: Sequence[Entry]) -> Iterator[str]:
+    for id in dict.fromkeys(entry.endpoint for entry in entries):
         try:
             row, stored = box.directory.get(id)
             if stored.disabled_reason:
@@ -344,6 +359,9 @@ def _obstacles(box: Box, entries: Sequence[Entry]) -> Iterator[str]:
                 yield f"{id} is {pause}, so its deliveries wait"
         except NotFound:
             yield f"{id} has been removed, so nothing more is sent to it"
+
+
+def _event_obstacles(box: Box, entries: Sequence[Entry]) -> Iterator[str]:
     if (endpoints := box.endpoints) is None:
         return
     for entry in entries:

@@ -34,7 +34,8 @@ def list_command(kind: Kind) -> click.Command:
 
     @click.command("list", help=f"List {kind.plural}, newest first.")
     @app_or_store(kind.example)
-    @values.together(filter_options(kind), *handler_option(kind))
+    @filter_options(kind)
+    @handler_option(kind)
     @values.limit_option(50)
     @click.option("--before", metavar="REF", help="The page after the one that ended with this ref.")
     @values.json_option

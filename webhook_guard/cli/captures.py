@@ -85,8 +85,9 @@ def _from_text(saved: bytes, path: str) -> Capture:
     lines, body, has_headings = _split(saved)
     texts = list(lines.values())
     # Chrome puts each name and each value on a line of its own.
-    if len(texts) % 2 == 0 and texts and all(names := [_NAME_ALONE.fullmatch(text) for text in texts[::2]]):
-        return _capture(zip([name[1] for name in names if name], texts[1::2], strict=True), body, from_page=True)
+    names = [name[1] for text in texts[::2] if (name := _NAME_ALONE.fullmatch(text))]
+    if texts and 2 * len(names) == len(texts):
+        return _capture(zip(names, texts[1::2], strict=True), body, from_page=True)
     method, target, pairs, is_table = "", "", [], False
     for position, (number, text) in enumerate(lines.items()):
         if position == 0 and (start := _REQUEST_LINE.fullmatch(text)):
@@ -148,9 +149,12 @@ def _from_command(saved: bytes, path: str) -> Capture:
 
 
 def _unquoted(piece: re.Match[bytes]) -> bytes:
-    if piece[1] is not None:
-        return _ESCAPE.sub(_unescaped, piece[1])
-    return re.sub(rb'\\([$`"\\])', rb"\1", piece[3]) if piece[3] else piece[2] or piece[4] or piece[5] or b""
+    dollar_quoted, single_quoted, double_quoted, escaped, plain = piece.groups(b"")
+    if dollar_quoted:
+        return _ESCAPE.sub(_unescaped, dollar_quoted)
+    if double_quoted:
+        return re.sub(rb'\\([$`"\\])', rb"\1", double_quoted)
+    return single_quoted or escaped or plain
 
 
 def _unescaped(escape: re.Match[bytes]) -> bytes:
@@ -184,8 +188,9 @@ def _requests_in(value: Any) -> Iterator[dict[str, Any]]:
             yield value
             return
         value = [inner for name, inner in value.items() if not name.lower().startswith("response")]
-    for inner in value if isinstance(value, list) else ():
-        yield from _requests_in(inner)
+    if isinstance(value, list):
+        for inner in value:
+            yield from _requests_in(inner)
 
 
 def _from_object(request: dict[str, Any], path: str) -> Capture:

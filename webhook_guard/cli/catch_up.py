@@ -1,6 +1,7 @@
 """`catch-up`: recover the events that never arrived."""
 
 from datetime import datetime, timedelta
+from typing import cast
 
 import click
 
@@ -23,8 +24,7 @@ def catch_up(app: str, since: datetime | timedelta | None, dry_run: bool, force:
 
     It reads each source of the app now, from where its last run ended. A worker then runs the handlers.
     """
-    inbox = open_box(EVENTS, app, None).log
-    assert isinstance(inbox, Inbox)
+    inbox = cast(Inbox, open_box(EVENTS, app, None).log)
     with terminal.progress("Catching up") as progress:
         count = inbox._catch_up(since, dry_run, force, progress)
     if as_json:

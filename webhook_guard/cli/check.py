@@ -86,7 +86,8 @@ def _examine(service: Service, app: str) -> dict[str, Any]:
             require_migrated(runtime.store)
             report["counts"] = (service.inbox if isinstance(service, WebhookGuard) else service.outbox).counts()
             _probe(runtime.engine())
-            warnings += ["the store is in memory, so it is lost when the process ends"] * (report["store"] == "memory")
+            if report["store"] == "memory":
+                warnings.append("the store is in memory, so it is lost when the process ends")
             warnings += [f"{each.summary} {each.advice}" for each in service.problems() if each.kind != "unclaimed"]
             report["stranded"] = unclaimed_warnings(service)
             if lack := runtime.engine().store.lack:
@@ -112,7 +113,7 @@ def _describe(endpoint: Endpoint) -> dict[str, Any]:
 
 
 def _probe(engine: Engine) -> None:
-    """Reading alone would pass a store that is full or read-only."""
+    """Write, read and delete a row. Reading alone would pass a store that is full or read-only."""
     row = Row(make_key(None, None), "check", engine.now()).changed("probe", "{}")
     engine.store.write([(None, row)], {})
     if not (kept := engine.store.get([row.key])):
@@ -142,9 +143,8 @@ def _print_report(report: dict[str, Any]) -> None:
         terminal.line((endpoint["path"], "bold"), f"  {endpoint['provider']}{name}{forward}")
         for handler in endpoint["handlers"]:
             mode = "background" if handler["background"] else "inline"
-            terminal.line(
-                f"  {', '.join(handler['patterns']) or '(task)'} -> {handler['name']}  ", (f"({mode})", "dim")
-            )
+            patterns = ", ".join(handler["patterns"]) or "(task)"
+            terminal.line(f"  {patterns} -> {handler['name']}  ", (f"({mode})", "dim"))
         terminal.line()
     facts: dict[str, terminal.Span] = {"Store": f"{report['store'] or 'none'} (the {report['kind']}'s)"}
     if report["store"]:

@@ -59,7 +59,7 @@ def for_verifying(name: str, secret: str | None, secret_file: str | None, key: A
     found, material = _find(name), _one_of(secret, secret_file, key)
     if isinstance(found, Provider):
         return _as_configured(found, name, settings, has_key=material is not None)
-    material = material if material is not None else os.environ.get(SECRET_VARIABLE) or None
+    material = _or_from_environment(material)
     if material is None and not found.key_is_optional:
         raise _no_key(found, "--public-key")
     return _build(found, material, settings)
@@ -72,7 +72,7 @@ def for_signing(
     found, material = _find(name), _one_of(secret, secret_file, key)
     if isinstance(found, Provider):
         return _as_configured(found, name, settings, has_key=False), material
-    material = material if material is not None else os.environ.get(SECRET_VARIABLE) or None
+    material = _or_from_environment(material)
     if material is None:
         raise _no_key(found, "--private-key")
     is_pair = isinstance(found.algorithm, Asymmetric) and "algorithm" not in dict(settings)
@@ -157,6 +157,10 @@ def _one_of(*materials: Any) -> Any:
     if len(given) > 1:
         raise click.UsageError("give one secret or key")
     return given[0] if given else None
+
+
+def _or_from_environment(material: Any) -> Any:
+    return (os.environ.get(SECRET_VARIABLE) or None) if material is None else material
 
 
 def _no_key(cls: type[Provider], key_option: str) -> click.UsageError:

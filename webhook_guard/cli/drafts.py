@@ -1,7 +1,6 @@
 """Making the request that `send` posts, with the user's bytes unchanged wherever they can be."""
 
 import json
-import secrets
 import time
 from codecs import BOM_UTF8
 from contextlib import suppress
@@ -16,6 +15,7 @@ from webhook_guard.events import Event
 from webhook_guard.providers import Provider, SignedRequest
 from webhook_guard.providers.request import Request, normalise_headers
 from webhook_guard.providers.shared_token import TokenKey
+from webhook_guard.providers.sources import made_up_id
 from webhook_guard.receiving.exports import Export, Recipe
 
 _WELL_PAST = 3600
@@ -106,11 +106,11 @@ class Draft:
             return payload
         choices = [payload]
         with suppress(ValueError):
-            choices.append(document := json.loads(payload) if isinstance(payload, bytes) else payload)
+            document = json.loads(payload) if isinstance(payload, bytes) else payload
+            choices.append(document)
             if isinstance(document, dict):
                 choices.append(self.provider.stamp(document, self.type, self._now))
-        # Digits suit vendors with numeric ids.
-        given, self.id = self.id, self.id or str(10**14 + secrets.randbelow(9 * 10**14))
+        given, self.id = self.id, self.id or made_up_id()
         for choice in choices:
             if self._has_dedupe_key(choice):
                 note("Note: the event had no id or time by which to know a duplicate, so one was added.")

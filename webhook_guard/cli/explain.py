@@ -64,9 +64,8 @@ def explain(
         terminal.note(f"Note: Content-Length is {length} but {fault}.")
     try:
         events, reason = provider.verify(body, headers, **options), None
-        explanation = (
-            "The request verifies." if events else "The request verifies; it is a handshake or holds no event."
-        )
+        remark = "" if events else "; it is a handshake or holds no event"
+        explanation = f"The request verifies{remark}."
     except Rejected as rejection:
         events, reason = [], rejection.reason
         explanation = provider.explain(body, headers, **options)

@@ -2,11 +2,13 @@
 
 import io
 import sys
+import sysconfig
 import traceback
 from typing import Any, NoReturn
 
 import click
 
+import webhook_guard
 from webhook_guard.cli.terminal import safe
 from webhook_guard.errors import WebhookGuardError
 
@@ -46,18 +48,7 @@ def _report(message: str, status: int) -> int:
 
 def describe(error: BaseException) -> str:
     """Return one line for what the user's code raised, with the deepest place outside Python and its packages."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith(("<", *_library_folders()))
-    ]
+    not_the_users = ("<", sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), *webhook_guard.__path__)
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith(not_the_users)]
     place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {error}{place}"
-
-
-def _library_folders() -> list[str]:
-    import sysconfig
-
-    import webhook_guard
-
-    return [sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), *webhook_guard.__path__]

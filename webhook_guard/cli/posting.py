@@ -60,7 +60,8 @@ def as_curl(url: str, headers: dict[str, str], body: bytes) -> str:
 
 
 def _curl(url: str, headers: dict[str, str], body: bytes) -> str:
-    options = [f"curl {'--globoff ' * ('[' in url)}{shlex.quote(url)}"]
+    program = "curl --globoff" if "[" in url else "curl"
+    options = [f"{program} {shlex.quote(url)}"]
     options += [f"-H {shlex.quote(f'{name}: {value}')}" for name, value in headers.items()]
     if body.isascii() and body.decode().replace("\n", "").isprintable():
         return " \\\n  ".join([*options, f"--data-raw {shlex.quote(body.decode())}"])

@@ -89,22 +89,25 @@ def send(
         terminal.note(f"Note: the token is not printed. Export it as {SECRET_VARIABLE} before you run this.")
     body, complete = (b"{}", True) if data is None else (data, complete)
     signed = draft.sign(export or body, complete=complete, stale=stale, tampered=tampered, duplicate=duplicate)
-    target = _with_query_of(signed.url or url, url) if public_url else signed.url or url
+    signed_url = signed.url or url
+    target = _with_query_of(signed_url, url) if public_url else signed_url
 
     pairs = [("User-Agent", "webhook-guard"), *signed.headers.items(), *extra]
-    headers = dict({name.lower(): (name, value) for name, value in pairs}.values())
+    headers = dict({name.lower(): (name, value) for name, value in pairs}.values())  # The last of each name wins.
     for name, value in headers.items():
         if not value.isprintable():
             raise click.UsageError(f"the {name} header cannot hold a control character")
+    times = 2 if duplicate else 1
     if curl:
-        terminal.block("\n".join([as_curl(target, headers, signed.body)] * (1 + duplicate)))
+        terminal.block("\n".join([as_curl(target, headers, signed.body)] * times))
         return
 
     # A server may echo a token, in an error page or a redirect.
     secrets = [spelling for token in draft.tokens() for spelling in (token, quote(token), json.dumps(token)[1:-1])]
-    secrets += [headers[name] for name in headers if secrets and name.lower() in provider.hidden_headers]
+    if secrets:
+        secrets += [value for name, value in headers.items() if name.lower() in provider.hidden_headers]
     answers = []
-    for _ in range(1 + duplicate):
+    for _ in range(times):
         answers.append(_without(secrets, post(target, headers, signed.body, timeout)))
         if not as_json:
             _print_answer(answers[-1])

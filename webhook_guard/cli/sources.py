@@ -80,11 +80,10 @@ def queue_option(kind: Kind) -> values.Decorator:
     return click.option(f"--{kind.queue}", "endpoint", type=str.strip, metavar="NAME", help=f"Of this {kind.queue}.")
 
 
-def handler_option(kind: Kind) -> list[values.Decorator]:
+def handler_option(kind: Kind) -> values.Decorator:
     """Return `--handler`, which only events have."""
-    return [click.option("--handler", type=str.strip, metavar="NAME", help="Only this handler's jobs.")] * (
-        kind is EVENTS
-    )
+    option = click.option("--handler", type=str.strip, metavar="NAME", help="Only this handler's jobs.")
+    return _only_if(kind is EVENTS, option)
 
 
 def filter_options(kind: Kind) -> values.Decorator:
@@ -95,8 +94,12 @@ def filter_options(kind: Kind) -> values.Decorator:
         click.option("--status", type=statuses, metavar="STATUS", help=f"One of {', '.join(STATUSES)}."),
         click.option("--type", type=str.strip, metavar="TYPE", help="Of exactly this type."),
         queue_option(kind),
-        *([values.tenant_option] if kind is DELIVERIES else []),
+        _only_if(kind is DELIVERIES, values.tenant_option),
         click.option("--since", type=values.moment, metavar="TIME", help="From 15m, 2h or 7d ago, or a date (UTC)."),
         click.option("--until", type=values.moment, metavar="TIME", help="Before this time."),
         click.option("--id", type=str.strip, metavar="ID", help="With this id or ref."),
     )
+
+
+def _only_if(is_wanted: bool, option: values.Decorator) -> values.Decorator:
+    return option if is_wanted else lambda command: command

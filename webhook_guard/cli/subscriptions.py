@@ -199,15 +199,14 @@ def _open(words: Sequence[str], store: str | None) -> tuple[Box, str]:
 
 
 def _sender(box: Box) -> BaseSender:
-    return (
-        BaseSender(box.runtime, None)
-        if isinstance(box.runtime, Transmitter)
-        else Sender(store=box.engine.store.inner, worker=False)
-    )
+    if isinstance(box.runtime, Transmitter):
+        return BaseSender(box.runtime, None)
+    return Sender(store=box.engine.store.inner, worker=False)
 
 
 def _shown(box: Box, row: Row, stored: Stored, full_url: bool = False) -> Subscription:
-    transmitter, target = box.runtime if isinstance(box.runtime, Transmitter) else None, None
+    transmitter = box.runtime if isinstance(box.runtime, Transmitter) else None
+    target = None
     if full_url and stored.target is None:
         target = stored.url, dict[str, str]()  # Format 1 kept it in the clear, and no process has sealed it since.
     elif full_url:

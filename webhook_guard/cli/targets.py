@@ -116,7 +116,8 @@ def _search(found: Any, seen: dict[int, Any]) -> Iterator[Service]:
     if isinstance(found, Service):
         yield found
     elif id(found) not in seen and hasattr(found, "__dict__"):
-        seen[id(found)], parts = found, vars(found)
+        seen[id(found)] = found  # Holding it keeps its id from being used again.
+        parts = vars(found)
         inner = [parts.get(name) for name in ("service", "app", "application", "wsgi_app", "router")]
         if isinstance(extensions := parts.get("extensions"), dict):
             inner += extensions.get("webhook_guard", ())

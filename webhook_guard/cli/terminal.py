@@ -170,15 +170,15 @@ def _width(text: str) -> int:
 
 
 def _aligned(rows: Sequence[Sequence[tuple[str, str]]]) -> list[list[tuple[str, str]]]:
+    """Pad the cells into columns, with nothing after a row's last text."""
     widths = [max(_width(text) for text, _ in column) for column in zip(*rows, strict=True)]
     lines = []
     for row in rows:
-        last = max((n for n, (text, _) in enumerate(row) if text), default=-1)
-        padded = [
-            (text + " " * (widths[n] - _width(text)) + _GAP, style)
-            for n, (text, style) in enumerate(row[: max(last, 0)])
-        ]
-        lines.append([*padded, row[last]] if last >= 0 else [])
+        cells = list(row)
+        while cells and not cells[-1][0]:
+            cells.pop()
+        padded = [(text + " " * (widths[n] - _width(text)) + _GAP, style) for n, (text, style) in enumerate(cells[:-1])]
+        lines.append(padded + cells[-1:])
     return lines
 
 

@@ -18,7 +18,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 _SPAN = re.compile(r"(\d{1,5}(?:\.\d+)?) ?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)(?: ago)?")
 # JSON whose quotes a shell has removed, or has left with their backslashes, or that is still inside single quotes.
 _MANGLED_JSON = re.compile(r"""\s*('[\[{]|[\[\s]*\{\s*(\\"|[\w$@.-]+\s*:))""")
-HEADER_LINE = re.compile(r"([\w!#$%&'*+.^`|~-]+)[ \t]*:(.*)", re.ASCII)
+_HEADER_LINE = re.compile(r"([\w!#$%&'*+.^`|~-]+)[ \t]*:(.*)", re.ASCII)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
@@ -69,7 +69,7 @@ def moment(text: str) -> datetime | timedelta:
 
 def header(text: str) -> tuple[str, str]:
     """Read a header's name and value."""
-    if not (match := HEADER_LINE.fullmatch(text.strip())):
+    if not (match := _HEADER_LINE.fullmatch(text.strip())):
         raise click.BadParameter("a header is written 'Name: value'")
     return match[1], match[2].strip()
 

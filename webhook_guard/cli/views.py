@@ -168,7 +168,7 @@ def print_attempt(attempt: Attempt, is_repeat: bool = False) -> None:
 
 
 def _handle(entry: Entry) -> str:
-    """What to copy into `show` or `replay`. An id that had to be escaped or cut would not find its entry."""
+    """Return what to copy into `show` or `replay`. An id that had to be escaped or cut would not find its entry."""
     return entry.id if terminal.safe(entry.id[:_ID_WIDTH]).strip() == entry.id else entry.ref
 
 
@@ -178,7 +178,7 @@ def _last_error(entry: Entry) -> str | None:
 
 
 def _is_kept_waiting(job: JobEntry) -> bool:
-    """A wait for a retry needs no remark."""
+    """Say whether a job waits for something other than its next retry."""
     return job.waiting_for not in (None, "its next attempt")
 
 

@@ -115,14 +115,16 @@ def _why_not(action: str, box: Box, filters: dict[str, str]) -> str | None:
     return f"To {action} them all, set the status to {', '.join(others)} or {last}."
 
 
-# Work that is replayed may be dead again a moment later. So a row's version says whether another tab has replayed it.
+def _turn_key(box: Box, action: str) -> str:
+    return f"dashboard:{box.kind.name}:{action}"
 
 
 def _last_turn(box: Box, action: str) -> Row | None:
-    return next(iter(box.engine.opened().store.get([f"dashboard:{box.kind.name}:{action}"])), None)
+    return next(iter(box.engine.opened().store.get([_turn_key(box, action)])), None)
 
 
 def _take_turn(box: Box, action: str, seen: str | None) -> bool:
+    """Return False if another tab has acted since the turn `seen`. A count cannot tell: replayed work may die again."""
     last = _last_turn(box, action)
-    new = Row(f"dashboard:{box.kind.name}:{action}", "dashboard", 0.0).changed("turn", "")
+    new = Row(_turn_key(box, action), "dashboard", 0.0).changed("turn", "")
     return (last and last.version) == (seen or None) and not box.engine.store.write([(last, new)], {})

@@ -46,14 +46,16 @@ class Dashboard:
 
         boxes: list[Box] = []
         if receiver.store is not None:
-            boxes.append(events := Box.of(receiver))
+            events = Box.of(receiver)
+            boxes.append(events)
             self._add_box(events)
             self._views.pages["events/export"] = partial(views.export, events)
             self._views.pages["refused"] = partial(views.refused, events, receiver.log)
             for cure in (problems.backfill, problems.dismiss):
                 self._views.actions[f"events/{cure.__name__}"] = partial(cure, events)
         if sender is not None:
-            boxes.append(deliveries := Box.of(runtime_of(sender)))
+            deliveries = Box.of(runtime_of(sender))
+            boxes.append(deliveries)
             self._add_box(deliveries)
             self._views.actions["deliveries/resend"] = partial(actions.act_on_one, "resend", deliveries)
             self._views.pages["subscriptions"] = partial(subscriptions.listing, deliveries)

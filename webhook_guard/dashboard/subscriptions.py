@@ -16,7 +16,9 @@ _HEALTHS = ("active", "failing", "disabled")
 
 def health_of(subscription: Subscription) -> str:
     """Return "active", "failing" or "disabled"."""
-    return "disabled" if not subscription.enabled else "failing" if subscription.failing_since else "active"
+    if not subscription.enabled:
+        return "disabled"
+    return "failing" if subscription.failing_since else "active"
 
 
 def listing(box: Box, visit: Visit) -> Reply:

@@ -109,7 +109,6 @@ def refused(box: Box, inbox: Inbox, visit: Visit) -> Reply:
     """Show the count of refusals for each endpoint and reason, and the latest of them."""
     filters = queries.filters_in(visit.query, ("search", "endpoint", "reason", "tenant", "since"))
     every_count, since = inbox.rejection_counts(), queries.parsed(filters).get("since")
-
     records = inbox.rejections(KEPT)
     about = problems.leading_to(box, "refused", filters) if "since" in filters else []
 
@@ -117,15 +116,14 @@ def refused(box: Box, inbox: Inbox, visit: Visit) -> Reply:
         is_named = all(filters.get(name) in (None, getattr(each, name)) for name in ("endpoint", "reason"))
         return is_named and queries.holds(filters.get("search", ""), each.endpoint, each.reason, each.detail, whose)
 
+    recent = [(each, problems.tenant_text(each.params)) for each in records if not since or each.received_at >= since]
     latest = [
         (each, whose)
-        for each in records
-        if is_chosen(each, whose := problems.tenant_text(each.params))
+        for each, whose in recent
+        if is_chosen(each, whose)
         and filters.get("tenant") in (None, whose)
         and not (about and each.reason in _UNSIGNED)
-        and each.received_at >= (since or each.received_at)
     ]
-    kinds = {(each.endpoint, each.reason) for each, _ in latest}
     # The totals are of all time and all tenants, so an incident is counted from its own records.
     counts = list(filter(is_chosen, every_count))
     is_incident = "since" in filters or "tenant" in filters or bool(latest and not counts)
@@ -134,9 +132,9 @@ def refused(box: Box, inbox: Inbox, visit: Visit) -> Reply:
         filters=filters,
         counts=[] if is_incident else counts,
         incident=sum(each.count for each, _ in latest) if is_incident else None,
-        is_cut=len(records) == KEPT and records[-1].received_at >= (since or records[-1].received_at),
+        is_cut=len(records) == KEPT and (not since or records[-1].received_at >= since),
         problems=about,
-        reasons=sorted({reason for _, reason in kinds}),
+        reasons=sorted({each.reason for each, _ in latest}),
         suggestions={name: sorted({getattr(each, name) for each in every_count}) for name in ("endpoint", "reason")},
         advice=WHAT_TO_CHECK,
         kept=KEPT,
@@ -220,8 +218,9 @@ def _suggestions(box: Box, shown: Sequence[Entry]) -> dict[str, list[str]]:
     for name, endpoint in (box.endpoints or {}).items():
         known += [("endpoint", name), *(("handler", each.name) for each in endpoint.handlers)]
         known += [("type", pattern) for each in endpoint.handlers for pattern in each.patterns]
-    for row, stored in () if box.kind is EVENTS else islice(box.directory.list(), _SUGGESTED_FROM):
-        known += [("endpoint", row.key), ("tenant", stored.tenant), *(("type", type) for type in stored.types)]
+    if box.kind is not EVENTS:
+        for row, stored in islice(box.directory.list(), _SUGGESTED_FROM):
+            known += [("endpoint", row.key), ("tenant", stored.tenant), *(("type", type) for type in stored.types)]
     values: dict[str, list[str]] = {}
     for name, value in sorted({(name, value) for name, value in known if value}):
         if len(value) <= 200 and not (name == "type" and "*" in value):

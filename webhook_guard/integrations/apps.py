@@ -104,7 +104,7 @@ def _solve_lifespan_dependencies(router: Any, receiver: Receiver) -> None:
 
 
 def _takes_asgi_middleware(app: Any) -> bool:
-    """Falcon has an `add_middleware` too, for middleware of its own kind."""
+    """Say whether an app's `add_middleware` is like Starlette's. Falcon's takes middleware of another kind."""
     try:
         signature(app.add_middleware).bind(ASGIMiddleware, guard=None)
     except (AttributeError, TypeError):

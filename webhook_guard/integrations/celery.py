@@ -76,13 +76,13 @@ def run_on_celery(
 
 
 def _nudge_when_due(runtime: Runtime, nudge: "_Nudge", interval: float) -> None:
-    """What a rate or a debounce holds back may fall due well before the next sweep."""
+    """Send a delayed message for work that falls due before the next sweep, as under a rate or a debounce."""
     wait = runtime.time_to_work()
     if wait is not None and wait < interval:
         nudge.send(max(wait, 0.01))
 
 
-class _Nudges:
+class _NudgeState:
     def __init__(self) -> None:
         self.queued = threading.Lock()
         self.running: list[None] = []  # One item for each task that this process is running.
@@ -96,7 +96,7 @@ class _Nudge:
         self._task = task
         self._routing = {"queue": queue} if queue else {}
         self._publisher = ThreadPool(1, "celery")
-        self._state = PerProcess(_Nudges)
+        self._state = PerProcess(_NudgeState)
 
     def __call__(self) -> None:
         if not self._state().running:
@@ -104,7 +104,7 @@ class _Nudge:
 
     @contextmanager
     def muted(self) -> Iterator[None]:
-        """A task that is running hears of new work by itself."""
+        """Publish nothing for new work meanwhile, since a task that is running hears of it by itself."""
         running = self._state().running
         running.append(None)
         try:

@@ -194,7 +194,7 @@ class _Middleware(BaseHandler):  # type: ignore[misc]
 
 @cache
 def _middleware_of(*setting: str) -> _Middleware:
-    """The setting is only the cache's key, since tests override it."""
+    """Load the project's middleware. `setting` is only the cache's key, since tests override it."""
     middleware = _Middleware()
     middleware.load_middleware()
     return middleware
@@ -268,7 +268,7 @@ class CleanSlate:
         await self._async_exits.pop().aclose()
 
     def _clear(self, undo: ExitStack) -> None:
-        """Nothing is cleared twice, because an `around` hook may have set it since."""
+        """Clear the context and this thread, each only once, because an `around` hook may have set them since."""
         if not self._threads:
             _clear_context(undo)
         if threading.get_ident() not in self._threads:

@@ -137,7 +137,8 @@ def _runtimes(provider: "MeterProvider | None") -> dict[str, list[Runtime]]:
     """Return the inboxes and the outboxes that report to a provider."""
     from opentelemetry import metrics
 
-    default, found = metrics.get_meter_provider(), dict[str, list[Runtime]]()
+    default = metrics.get_meter_provider()
+    found: dict[str, list[Runtime]] = {}
     for service, chosen in list(_watched.items()):
         if (chosen or default) is (provider or default):
             found.setdefault(runtime_of(service).kind, []).append(runtime_of(service))

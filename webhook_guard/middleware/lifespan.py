@@ -83,23 +83,24 @@ class LifespanMiddleware:
                 raise
         if not app_takes_part:  # As with Django, which raises on any lifespan scope.
             for _ in ("startup", "shutdown"):
-                await watch_send({"type": f"{(await watch_receive())['type']}.complete"})
+                message = await watch_receive()
+                await watch_send({"type": f"{message['type']}.complete"})
 
 
 @contextmanager
 def _hurried_by_ctrl_c() -> Iterator[None]:
-    """A server that has begun the lifespan's shutdown no longer acts on Ctrl-C.
+    """Let Ctrl-C end the wait for running jobs. A server that has begun the lifespan's shutdown no longer acts on it.
 
     SIGTERM is left alone, since a reloader or a process manager sends it to a server that is already stopping.
     """
-    servers: Any = signal.getsignal(signal.SIGINT)
+    servers_handler: Any = signal.getsignal(signal.SIGINT)
 
     def hurry(*arguments: Any) -> None:
         end_graces()
-        servers(*arguments)
+        servers_handler(*arguments)
 
     with ExitStack() as undo:
-        if callable(servers):
+        if callable(servers_handler):
             with suppress(ValueError):  # Only the main thread has signals.
                 undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, hurry))
         yield
@@ -111,7 +112,9 @@ def _lifespan_state(request_state: Mapping[str, Any]) -> dict[str, Any] | None:
     The copy will not do, since outer middleware adds its visitor to it. ASGI has no way to ask for the original, but
     the outer app's lifespan is waiting in a task of this loop, with its scope at hand.
     """
-    for task in asyncio.all_tasks() if request_state else ():
+    if not request_state:
+        return None
+    for task in asyncio.all_tasks():
         waiting: Any = task.get_coro()
         while frame := getattr(waiting, "cr_frame", None):
             scope = frame.f_locals.get("scope") if "scope" in frame.f_code.co_varnames else None
@@ -135,9 +138,8 @@ async def lifespan(app: Any, name: str = "the app") -> AsyncIterator[dict[str, A
             await app(scope, events.get, answers.put)
         except (Exception, SystemExit) as error:
             # An app that has no lifespan, such as Django's, raises before it reads anything.
-            failure = (
-                {"type": "lifespan.failed", "message": f"{type(error).__name__}: {error}"} if events.empty() else None
-            )
+            if events.empty():
+                failure = {"type": "lifespan.failed", "message": f"{type(error).__name__}: {error}"}
         answers.put_nowait(failure)
 
     async def step(stage: str) -> None:

@@ -11,7 +11,7 @@ from webhook_guard.providers.request import Request
 from webhook_guard.providers.sources import as_text
 from webhook_guard.replies import Reply
 from webhook_guard.signatures import Key
-from webhook_guard.signatures.keys import refuse_quoted
+from webhook_guard.signatures.keys import STRAY, refuse_quoted
 
 
 class Accounts:
@@ -30,7 +30,7 @@ class Accounts:
         for value in values:
             refuse_quoted(value, setting)
         self.setting = setting
-        self.ids = [str(value).strip("\ufeff \t\r\n\xa0") for value in values]
+        self.ids = [str(value).strip(STRAY) for value in values]
         self._known = frozenset(self.ids)
 
     def __contains__(self, value: object) -> bool:

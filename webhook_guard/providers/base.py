@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Unpack, overload
 from webhook_guard.errors import Duration, Rejected, seconds
 from webhook_guard.events import EMPTY, Event, Headers
 from webhook_guard.providers import standalone
-from webhook_guard.providers.batches import unwrap, within_limit, wrap
+from webhook_guard.providers.batches import unwrap, wrap
 from webhook_guard.providers.declarations import check_declaration
 from webhook_guard.providers.identities import Identity, identify
 from webhook_guard.providers.keyring import Keyring
@@ -27,8 +27,6 @@ from webhook_guard.providers.unverified import read_unverified
 from webhook_guard.replies import Reply
 from webhook_guard.signatures import Algorithm, Header, Hmac, Key, Signable, SignatureHeader
 from webhook_guard.signatures.timestamps import RFC3339, SECONDS, TimeFormat, check_time
-
-__all__ = ["Identity", "Keys", "Options", "Provider", "within_limit"]
 
 _RESPONSE = re.compile(r"\s*+(?:<\?xml\s[^>]*>\s*+(?:<!--.*?-->\s*+)*+)?<Response[\s/>]", re.DOTALL)
 
@@ -345,7 +343,8 @@ class Provider:
 
     def parse_unverified(self, request: Request) -> Any:
         """Parse the body for `authenticate`, where the signature is in it or covers its parsed form."""
-        request.document, request.is_parsed = read_unverified(request, self.parse, self.unverified_limit(request)), True
+        request.document = read_unverified(request, self.parse, self.unverified_limit(request))
+        request.is_parsed = True
         return request.document
 
     def unverified_limit(self, request: Request) -> int:
@@ -362,7 +361,16 @@ class Provider:
 
     def blank_event(self, request: Request, payload: Any, key_index: int) -> Event:
         """Make an event that has no type or id yet."""
-        headers, place = Headers(request.headers, self.hidden_headers), (request.endpoint, request.params)
         return Event(
-            None, "", payload, request.body, headers, self.name, *place, request.now, key_index, self.fields.data
+            None,
+            "",
+            payload,
+            request.body,
+            Headers(request.headers, self.hidden_headers),
+            self.name,
+            request.endpoint,
+            request.params,
+            request.now,
+            key_index,
+            self.fields.data,
         )

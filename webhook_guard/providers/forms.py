@@ -130,14 +130,16 @@ def _parts(
                     if not is_verified and len(event.headers) > _MAX_UNVERIFIED_PART_HEADERS:
                         raise ValueError("a part of the form has too many headers")
                     is_in_content, chunks_outside = True, 0
-                    part, value = event if names is None or event.name in names else None, BytesIO()
+                    part = event if names is None or event.name in names else None
+                    value = BytesIO()
                 elif isinstance(event, Data):
                     framing, is_in_content = framing - len(event.data), event.more_data
                     if part is not None:
                         value.write(event.data)
                         if not event.more_data:
                             yield part, value.getvalue()
-            chunks_outside += len(chunk) == _CHUNK and not is_in_content
+            if len(chunk) == _CHUNK and not is_in_content:
+                chunks_outside += 1
             if chunks_outside > 1 and not is_verified:
                 raise ValueError("a part of the form has headers that are too long")
             if framing > max_framing:

@@ -76,7 +76,8 @@ class _Generic(AnySender):
         self.algorithm = algorithm
         self.signature = SignatureHeader(header, encoding=choose(ENCODINGS, encoding, "encoding"), prefix=prefix)
         self.timestamp = timestamp_field if timestamp_header is None else Header(timestamp_header)
-        self.signed = signed if signed is not None else "{timestamp}.{body}" if timestamp_header else "{body}"
+        usual = "{timestamp}.{body}" if timestamp_header else "{body}"
+        self.signed = usual if signed is None else signed
         self.tolerance = None if self.timestamp is None else 300
         if timestamp_format is not None:
             self.time_format = choose(TIME_FORMATS, timestamp_format, "timestamp_format")

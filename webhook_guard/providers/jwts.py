@@ -134,7 +134,7 @@ class BodyJwt(Provider):
     def claims(self, request: Request) -> dict[str, Any]:
         """Return the claims that the vendor would sign for this request."""
         now = int(request.now)
-        claims: dict[str, Any] = {name: now + 300 * (name == "exp") for name in self.time_claims}
+        claims: dict[str, Any] = {name: now + 300 if name == "exp" else now for name in self.time_claims}
         claims |= {name: value for name, value in (("iss", self.issuer), ("aud", self.audience)) if value is not None}
         return claims | {self.hash_claim: self.hash_encoding.encode(sha256(request.body).digest())}
 

@@ -27,7 +27,7 @@ class Keyring:
     @classmethod
     def empty(cls) -> "Keyring":
         """Return a keyring with no keys, for a provider that fetches its keys."""
-        keyring = cls(dict, lambda material: material)
+        keyring = cls(lambda params: None, lambda material: material)
         keyring._lookup, keyring.fixed = None, ()
         return keyring
 

@@ -126,7 +126,9 @@ class Request(Struct, gc=False):
 
 def unix_time(now: float | datetime | None) -> float:
     """Return a moment as Unix time. None is the present."""
-    return time.time() if now is None else now.timestamp() if isinstance(now, datetime) else now
+    if now is None:
+        return time.time()
+    return now.timestamp() if isinstance(now, datetime) else now
 
 
 def normalise_headers(headers: AnyHeaders) -> dict[str, str]:

@@ -141,7 +141,8 @@ class SharedToken(Provider):
         """Parse the blanked body. One that spells its token in a way that hid it, as in UTF-16, cannot be kept."""
         fields = [carrier for carrier in self.carriers if isinstance(carrier, InField)]
         request.document = self.parse(request) if request.is_authentic else self.parse_unverified(request)
-        request.is_parsed, payloads = True, self.split(request.document)
+        request.is_parsed = True
+        payloads = self.split(request.document)
         if any(secrets.intersection(field.read(request, payload)) for payload in payloads for field in fields):
             raise Rejected("malformed_signature", "the token cannot be blanked in this body; is it UTF-8?")
 
@@ -152,9 +153,8 @@ class SharedToken(Provider):
             raise ConfigError(f"the token goes in {field}, so the body must be JSON") from None
         if self.batch is None:
             return self.serialise(field.plant(document, token), {})
-        return self.serialise(
-            wrap(document, self.batch, lambda items: [field.plant(each, token) for each in items]), {}
-        )
+        batch = wrap(document, self.batch, lambda items: [field.plant(each, token) for each in items])
+        return self.serialise(batch, {})
 
 
 class Token(SharedToken, AnySender):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
+from secrets import randbelow
 from typing import Any, TypeAlias
 
 from webhook_guard.errors import ConfigError
@@ -26,7 +27,9 @@ class Fields:
     """Reads and writes the values that a provider declares. Each reader takes an event and its request's headers."""
 
     def __init__(self, provider: Any, *, has_own_id: bool) -> None:
-        self._type, self._subtype, self._id = (declared(provider, f"event_{n}") for n in ("type", "subtype", "id"))
+        self._type = declared(provider, "event_type")
+        self._subtype = declared(provider, "event_subtype")
+        self._id = declared(provider, "event_id")
         self.type = _type_finder(self._type, self._subtype)
         self.id = finder(self._id, "event_id")
         self.time = finder(declared(provider, "event_time"), "event_time")
@@ -51,7 +54,8 @@ class Fields:
                 payload = place(self._subtype, subtype, payload, headers)
             payload = place(self._type, type, payload, headers)
         if id is not None:
-            payload = place(self._id, id, place(self.id_header, id, payload, headers), headers)
+            payload = place(self.id_header, id, payload, headers)
+            payload = place(self._id, id, payload, headers)
         return payload
 
 
@@ -128,7 +132,9 @@ def _function_finder(function: Callable[[Event], Any], setting: str) -> Finder:
 
 def places(source: Source) -> tuple[Locator, ...]:
     """Return a source's alternatives, in the order in which they are tried."""
-    return source if isinstance(source, tuple) else () if source is None else (source,)
+    if source is None:
+        return ()
+    return source if isinstance(source, tuple) else (source,)
 
 
 def place(source: Source, value: Any, payload: Any, headers: dict[str, str]) -> Any:
@@ -146,6 +152,11 @@ def fill(source: Source, value: Any, payload: dict[str, Any]) -> Any:
     paths = [each for each in places(source) if isinstance(each, str)]
     is_missing = paths and all(dig(payload, path) is None for path in paths)
     return planted(payload, paths[0], value) if is_missing else payload
+
+
+def made_up_id() -> str:
+    """Return a new id for a test event. It is all digits, to suit vendors with numeric ids."""
+    return str(10**14 + randbelow(9 * 10**14))
 
 
 def utc_without_zone(precision: str) -> TimeFormat:

@@ -94,8 +94,10 @@ def sign(
     if private_key is not None:
         materials = private_key if isinstance(private_key, list | tuple) else [private_key]
         keys = [self.load_signing_key(material) for material in materials]
-    elif self.signing_key or self.keyring.fixed:
-        keys = [self.signing_key or (self.keyring.fixed or ())[0]]
+    elif self.signing_key:
+        keys = [self.signing_key]
+    elif self.keyring.fixed:
+        keys = [self.keyring.fixed[0]]
     else:
         raise ConfigError("this provider has no fixed key to sign with: pass private_key=")
     signed = self.sign_with(keys, payload, type, id, url, unix_time(now))

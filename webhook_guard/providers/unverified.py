@@ -53,7 +53,8 @@ def skim_form(request: Request, names: Collection[str]) -> dict[str, str]:
 @contextmanager
 def _reading(request: Request) -> Iterator[None]:
     size = len(request.body)
-    with nullcontext() if size <= _SMALL else (_MEDIUM_TURNS if size <= _MEDIUM else _LARGE_TURNS).take():
+    turns = _MEDIUM_TURNS if size <= _MEDIUM else _LARGE_TURNS
+    with nullcontext() if size <= _SMALL else turns.take():
         try:
             yield
         except UnicodeDecodeError:

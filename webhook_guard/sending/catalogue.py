@@ -37,7 +37,7 @@ class EventType:
 
 
 class Catalogue:
-    """Iterating gives the types in the order declared. While there are none, any type may be sent.
+    """A sender's types and versions. Iterating gives the types as declared. While there are none, any may be sent.
 
     versions: oldest first. It is empty if the sender has none.
     """
@@ -81,8 +81,11 @@ class Catalogue:
         """Return the data for a test: what was given, or else the type's example."""
         if not self._types or (type == TEST_TYPE and type not in self._types):
             return {} if data is None else data
-        if data is None and (data := deepcopy(self._find(type).given_example)) is None:
-            if self._find(type).shape:
+        declared = self._find(type)
+        if data is None:
+            data = deepcopy(declared.given_example)
+        if data is None:
+            if declared.shape:
                 raise ConfigError(f"the event type {type} has no example to send")
             data = {}
         self.check(type, data)
@@ -125,7 +128,9 @@ class Catalogue:
         nearest = stored.previous_version if stored.previous_version in self.versions else self.oldest
         logger.warning(
             "%s has the version %s, which this process does not list, so it gets %s",
-            *(id, stored.version, nearest or "the body that has no version"),
+            id,
+            stored.version,
+            nearest or "the body that has no version",
             extra={"action": "version", "subscription": id},
         )
         return nearest

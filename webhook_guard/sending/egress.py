@@ -31,9 +31,8 @@ class Egress(Struct, frozen=True, array_like=True):
     refused: dict[str, str] = {}  # For the hash of each tenant that has been refused, one of its subscriptions.
     first_at: float = 0.0
     last_at: float = 0.0
-    waits: dict[
-        str, tuple[float, str]
-    ] = {}  # Some of the subscriptions that wait for a fault of ours: since when, and why.
+    # Some of the subscriptions that wait for a fault of ours: since when, and why.
+    waits: dict[str, tuple[float, str]] = {}
 
     @staticmethod
     def read(row: Row | None) -> "Egress":
@@ -67,16 +66,15 @@ def note_fault(subscription: str, why: str) -> Edit[None]:
 
     def apply(rows: Rows) -> None:
         old = Egress.read(rows.get(KEY))
-        if subscription not in old.waits:
-            waits = old.waits
-            if len(waits) >= MOST_WAITS:  # One whose deliveries were discarded must not keep its place for ever.
-                waits = {
-                    id: wait
-                    for id, wait in waits.items()
-                    if id != min(waits, key=waits.__getitem__) or rows.now - wait[0] < _FORGOTTEN_AFTER
-                }
-            if len(waits) < MOST_WAITS:
-                replace(old, waits=waits | {subscription: (rows.now, printable(why, 300))}).save(rows)
+        if subscription in old.waits:
+            return
+        waits = dict(old.waits)
+        if len(waits) >= MOST_WAITS:  # One whose deliveries were discarded must not keep its place for ever.
+            oldest = min(waits, key=waits.__getitem__)
+            if rows.now - waits[oldest][0] >= _FORGOTTEN_AFTER:
+                del waits[oldest]
+        if len(waits) < MOST_WAITS:
+            replace(old, waits=waits | {subscription: (rows.now, printable(why, 300))}).save(rows)
 
     return Edit(KEY, apply)
 
@@ -87,7 +85,8 @@ def note_passage(subscription: str, has_answer: bool) -> Edit[None]:
     def apply(rows: Rows) -> None:
         old = Egress.read(rows.get(KEY))
         waits = {id: wait for id, wait in old.waits.items() if id != subscription}
-        if (new := Egress(waits=waits) if has_answer else replace(old, waits=waits)) != old:
+        new = Egress(waits=waits) if has_answer else replace(old, waits=waits)
+        if new != old:
             new.save(rows)
 
     return Edit(KEY, apply)
@@ -100,7 +99,8 @@ def _refuse(tenant: str, subscription: str, rows: Rows) -> bool:
     if new.refused != old.refused or now - old.last_at > _RENEW_EVERY:
         new.save(rows)
     if new.blocks_everybody(now):  # The first few refusals were blamed on their subscribers.
-        for row in map(rows.get, {subscription, *(() if is_known else new.refused.values())}):
+        blamed = {subscription} if is_known else {subscription, *new.refused.values()}
+        for row in map(rows.get, blamed):
             if row and (stored := subscriptions.read(row)) and (stored.failing_since or 0) >= new.first_at - 60:
                 rows.put(replace(stored, failing_since=None).to_row(row))
     return new.blocks_everybody(now)

@@ -16,8 +16,6 @@ from webhook_guard.sending.http.redaction import is_credential
 from webhook_guard.sending.settings import check_text
 from webhook_guard.signatures import BASE64, Eddsa, Key
 
-__all__ = ["ED25519", "MAX_LIVE_SECRETS", "PLAIN_HMAC", "STANDARD", "Factory", "Schemes", "Signer"]
-
 STANDARD, ED25519, PLAIN_HMAC = "standard", "ed25519", "hmac"
 MIN_SECRET_LENGTH, MAX_SECRET_LENGTH = 8, 1024
 MAX_LIVE_SECRETS = 4

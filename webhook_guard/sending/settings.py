@@ -13,6 +13,7 @@ from numbers import Real
 from typing import Any
 
 from webhook_guard.errors import ConfigError
+from webhook_guard.signatures.keys import STRAY
 
 MAX_TYPES, MAX_TYPE_LENGTH = 500, 200
 MAX_HEADERS, MAX_HEADER_NAME_LENGTH, MAX_HEADERS_LENGTH = 20, 100, 8192
@@ -21,18 +22,16 @@ MAX_TENANT_LENGTH = 1000
 MAX_VERSION_LENGTH = 100
 MIN_RATE, MAX_RATE = 0.00001, 1_000_000
 
-# What pasting leaves around a value.
-_STRAY = "\ufeff \t\r\n\xa0"
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _OUR_PREFIXES = ("webhook-", "proxy-")
 _OUR_HEADERS = frozenset(
     {
-        *("host", "user-agent", "content-type", "content-length", "content-encoding", "accept-encoding"),
-        *("connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "expect"),
+        "host", "user-agent", "content-type", "content-length", "content-encoding", "accept-encoding",
+        "connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "expect",
     }
-)
+)  # fmt: skip
 
 
 @contextmanager
@@ -89,9 +88,9 @@ def check_header_value(value: object, setting: str) -> str:
 
 def check_description(description: object) -> str:
     """Return a description, which may have several lines. None is the empty one."""
-    text = (
-        _stripped("" if description is None else description, "description").replace("\r\n", "\n").replace("\r", "\n")
-    )
+    if description is None:
+        return ""
+    text = _stripped(description, "description").replace("\r\n", "\n").replace("\r", "\n")
     if len(text) > MAX_DESCRIPTION_LENGTH or _CONTROLS.search(text):
         raise ConfigError(f"description holds at most {MAX_DESCRIPTION_LENGTH} characters, and no control characters")
     return text
@@ -138,9 +137,9 @@ def _stripped(value: Any, setting: str) -> str:
     text = value.get_secret_value() if hasattr(value, "get_secret_value") else value  # pydantic's SecretStr
     if not isinstance(text, str):
         raise ConfigError(f"{setting} must be text, not {type(text).__name__}")
-    return text.strip(_STRAY)
+    return text.strip(STRAY)
 
 
 def _as_received(name: str) -> str:
-    """Many servers ignore case in a header's name, and read an underscore as a hyphen."""
+    """Return a header's name as many servers read it: in one case, and with an underscore as a hyphen."""
     return name.lower().replace("_", "-")

@@ -78,8 +78,8 @@ class Shape:
         """Say whether the schema itself writes this. A model with serializers of its own cannot read what it wrote."""
         with suppress(ValueError, AttributeError):
             value = self.adapter.validate_python(data, strict=True)
-            differences = [*_differences(self._written(value), sent), *_differences(sent, self._written(value, True))]
-            return not differences
+            least, most = self._written(value), self._written(value, whole=True)
+            return not [*_differences(least, sent), *_differences(sent, most)]
         return False
 
     def _place(self, path: Path) -> str:

@@ -170,7 +170,7 @@ class Asymmetric(ABC):
             raise ConfigError(f"{self.name} cannot use a key of type {type(key).__name__}")
 
     def _readable(self, key: Any, signature: bytes) -> bytes | None:
-        """The signature as `cryptography` takes it, or None if it cannot be this key's."""
+        """Return the signature as `cryptography` takes it, or None if it cannot be this key's."""
         return signature
 
     def _options(self, signing: bool) -> tuple[Any, ...]:
@@ -217,7 +217,8 @@ class Rsa(Asymmetric):
         self.padding = str(padding).lower()
         if self.padding not in ("pkcs1v15", "pss"):
             raise ConfigError(f"padding must be 'pkcs1v15' or 'pss', not {padding!r}")
-        self.name = f"RSA{'-PSS' * (self.padding == 'pss')}-{self.hash.upper()}"
+        family = "RSA-PSS" if self.padding == "pss" else "RSA"
+        self.name = f"{family}-{self.hash.upper()}"
 
     def _check(self, public_key: Any) -> None:
         from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey

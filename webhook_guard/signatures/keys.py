@@ -9,7 +9,8 @@ from webhook_guard.errors import ConfigError
 from webhook_guard.signatures.encodings import BASE64URL
 
 _PEM = re.compile(r"-----BEGIN ([A-Z0-9 ]+)-----([^-]*)-----END")
-_STRAY = "\ufeff \t\r\n\xa0"
+# What pasting leaves around a value.
+STRAY = "\ufeff \t\r\n\xa0"
 _QUOTED = re.compile(r"""[\ufeff\s]*+\\?["'`“”„«‘’].*["'`“”»‘’][\ufeff\s]*""", re.DOTALL)  # noqa: RUF001
 _PRIVATE = "this is a private key; a receiver needs the public one"
 
@@ -22,7 +23,7 @@ def clean(material: Any) -> str:
         material = material.decode("utf-8", "surrogateescape")
     if not isinstance(material, str):
         raise ConfigError(f"a secret or key must be text or bytes, not {type(material).__name__}; is its variable set?")
-    text = material.strip(_STRAY)
+    text = material.strip(STRAY)
     if not text.strip():
         raise ConfigError("a secret or key is blank")
     return text
@@ -50,7 +51,7 @@ def credential(material: Any, setting: str) -> str:
 def secret_bytes(material: Any) -> bytes:
     """Return a shared secret as the bytes that key the HMAC or the cipher."""
     refuse_quoted(material)
-    if isinstance(material, bytes) and not material.decode("utf-8", "surrogateescape").strip(_STRAY).isprintable():
+    if isinstance(material, bytes) and not material.decode("utf-8", "surrogateescape").strip(STRAY).isprintable():
         return material  # Random bytes may well end in 0x20.
     try:
         return clean(material).encode("utf-8", "surrogateescape")
@@ -128,7 +129,7 @@ def _public_from_bytes(raw: bytes) -> Any:
     try:
         return x509.load_der_x509_certificate(raw).public_key()
     except ValueError:
-        serialization.load_der_private_key(raw, None)
+        serialization.load_der_private_key(raw, None)  # This raises unless it is a private key.
         raise ConfigError(_PRIVATE) from None
 
 
@@ -144,7 +145,5 @@ def _from_jwk(jwk: Mapping[str, Any]) -> Any:
         return rsa.RSAPublicNumbers(number("e"), number("n")).public_key()
     if jwk["crv"] == "Ed25519":
         return ed25519.Ed25519PublicKey.from_public_bytes(BASE64URL.decode(str(jwk["x"])))
-    curve = {"P-256": ec.SECP256R1(), "P-384": ec.SECP384R1(), "P-521": ec.SECP521R1(), "secp256k1": ec.SECP256K1()}[
-        jwk["crv"]
-    ]
-    return ec.EllipticCurvePublicNumbers(number("x"), number("y"), curve).public_key()
+    curves = {"P-256": ec.SECP256R1(), "P-384": ec.SECP384R1(), "P-521": ec.SECP521R1(), "secp256k1": ec.SECP256K1()}
+    return ec.EllipticCurvePublicNumbers(number("x"), number("y"), curves[jwk["crv"]]).public_key()

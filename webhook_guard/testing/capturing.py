@@ -19,7 +19,8 @@ def capture(sender: BaseSender) -> Iterator[list[Message]]:
     Each message's `data` is as a subscriber would read it from the JSON. Data that only the sender's own `envelope`
     can write is left as it was given. If the sender has versions, each `body` is that of the newest.
     """
-    transmitter, sent = transmitter_of(sender), list[Message]()
+    sent: list[Message] = []
+    transmitter = transmitter_of(sender)
     outer = transmitter.divert
 
     def collect(message: Message) -> None:

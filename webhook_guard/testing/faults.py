@@ -20,7 +20,9 @@ class CrashableEngine(Engine):
     @contextmanager
     def crashing(self) -> Iterator[None]:
         """Die after each step is recorded, and once for each job when it has run to its end but that is not written."""
-        self._cut_off, self._spared = set[tuple[str, str]](), set[tuple[str, str]]()
+        # Each holds a row's key and a job's name.
+        self._cut_off: set[tuple[str, str]] = set()  # Those whose attempt has just been interrupted after a step.
+        self._spared: set[tuple[str, str]] = set()  # Those that have lost an outcome, and may record the next.
         self._is_doomed = True
         try:
             yield

@@ -95,7 +95,7 @@ class WebhookKit:
         self, to: Endpoint | str, type: str | None = None, payload: Any = None, **options: Unpack[Options]
     ) -> Result:
         """Do as `deliver`, in an async test."""
-        return self._checked(await self._deliver(self._compose(to, type, payload, options), self._is_asgi(True)))
+        return await self._adeliver_now(self._compose(to, type, payload, options))
 
     def deliver_file(self, path: str | os.PathLike[str], *, to: Endpoint | str | None = None) -> Result:
         """Post an event from `webhook-guard events export`, signed afresh, to its own endpoint or else to `to`."""
@@ -103,7 +103,7 @@ class WebhookKit:
 
     async def adeliver_file(self, path: str | os.PathLike[str], *, to: Endpoint | str | None = None) -> Result:
         """Do as `deliver_file`, in an async test."""
-        return self._checked(await self._deliver(self._load(path, to), self._is_asgi(True)))
+        return await self._adeliver_now(self._load(path, to))
 
     def resend(self, earlier: Result) -> Result:
         """Post an event again, as its vendor would."""
@@ -111,7 +111,7 @@ class WebhookKit:
 
     async def aresend(self, earlier: Result) -> Result:
         """Do as `resend`, in an async test."""
-        return self._checked(await self._deliver(self._again(earlier), self._is_asgi(True)))
+        return await self._adeliver_now(self._again(earlier))
 
     def stress(
         self, to: Endpoint | str, type: str | None = None, payload: Any = None, **options: Unpack[Options]
@@ -121,7 +121,7 @@ class WebhookKit:
         Each handler, and each task that is due, runs at least twice. A sound one has its effect once. If the run after
         a crash omits a task, or after `once` a step, that an earlier one had, this raises `AssertionError`.
         """
-        stress = self._stress(self._compose(to, type, payload, options), self._is_asgi(True))
+        stress = self._stress(self._compose(to, type, payload, options), self._is_asgi(prefers_asgi=True))
         # With no store the copies all run, and need a thread each to overlap.
         return self._checked(self._thread.run(stress) if self._has_store else drive(BLOCKING.on_loop(stress)))
 
@@ -129,7 +129,8 @@ class WebhookKit:
         self, to: Endpoint | str, type: str | None = None, payload: Any = None, **options: Unpack[Options]
     ) -> Result:
         """Do as `stress`, in an async test."""
-        return self._checked(await self._stress(self._compose(to, type, payload, options), self._is_asgi(True)))
+        post = self._compose(to, type, payload, options)
+        return self._checked(await self._stress(post, self._is_asgi(prefers_asgi=True)))
 
     def every_order(
         self, to: Endpoint | str, events: Sequence[Sequence[Any]], *, limit: int = 120, **options: Unpack[Options]
@@ -143,14 +144,14 @@ class WebhookKit:
         one second, the orders are then tried again with those in the same second.
         """
         for posts in self._orders(to, events, limit, options):
-            yield self._checked(self._thread.run(self._deliver_in_turn(posts, self._is_asgi(False))))
+            yield self._checked(self._thread.run(self._deliver_in_turn(posts, self._is_asgi(prefers_asgi=False))))
 
     async def aevery_order(
         self, to: Endpoint | str, events: Sequence[Sequence[Any]], *, limit: int = 120, **options: Unpack[Options]
     ) -> AsyncIterator[Result]:
         """Do as `every_order`, in an async test."""
         for posts in self._orders(to, events, limit, options):
-            yield self._checked(await self._deliver_in_turn(posts, self._is_asgi(True)))
+            yield self._checked(await self._deliver_in_turn(posts, self._is_asgi(prefers_asgi=True)))
 
     def drain(self) -> Result:
         """Run the background jobs and retries that are due."""
@@ -215,12 +216,12 @@ class WebhookKit:
             raise ConfigError("every_order takes a list of (type, payload) pairs, and gives each event its own id")
         posts = [self._compose(to, type, payload, options) for type, payload in events]
         for timed in filter(None, (posts, self._vendor.crowd(posts, self.now))):
-            for order in _orders(len(posts), positive(limit, "limit")):
+            for order in _some_orders(len(posts), positive(limit, "limit")):
                 self._twin.start_afresh()
                 yield [(index, timed[index]) for index in order]
 
     def _is_asgi(self, prefers_asgi: bool) -> bool:
-        """The protocol is the app's. With no app, a plain test uses WSGI unless it needs what only ASGI has."""
+        """Say whether to use ASGI. The app decides. With none, a plain test uses it only for what WSGI lacks."""
         if self._app is not None:
             return is_async(self._app)
         self._refresh()
@@ -234,11 +235,14 @@ class WebhookKit:
         self._twin.surroundings.state = theirs.state if self._state is None else self._state
 
     def _deliver_now(self, post: Post) -> Result:
-        if self._is_asgi(False):
-            return self._checked(self._thread.run(self._deliver(post, True)))
+        if self._is_asgi(prefers_asgi=False):
+            return self._checked(self._thread.run(self._deliver(post, is_asgi=True)))
         result = Result(post=post)
         result.replies.append(self._post_wsgi(post, result.calls))
         return self._checked(result)
+
+    async def _adeliver_now(self, post: Post) -> Result:
+        return self._checked(await self._deliver(post, self._is_asgi(prefers_asgi=True)))
 
     async def _deliver(self, post: Post, is_asgi: bool) -> Result:
         calls: list[Call] = []
@@ -266,10 +270,13 @@ class WebhookKit:
             replies = [await reply for reply in copies]
             calls += await self._drain_after_debounce()
             # Where each copy is a new event, each resend would be one more to crash.
-            crashes, has_key = 0, len({call.event._key for call in calls}) == 1 and engine is not None
-            while engine and crashes != (crashes := engine.crashes):
+            has_key = engine is not None and len({call.event._key for call in calls}) == 1
+            crashes = 0
+            while engine and engine.crashes != crashes:
+                crashes = engine.crashes
                 self.advance(2 * runtime.lease_seconds + 1)
-                replies += [await self._send(post.again(self.now), calls, is_asgi)] if has_key else []
+                if has_key:
+                    replies.append(await self._send(post.again(self.now), calls, is_asgi))
                 calls += await self._drain()
         for _ in range(1 if has_key else 2):
             replies.append(await self._send(post.again(self.now), calls, is_asgi))
@@ -279,7 +286,8 @@ class WebhookKit:
 
     async def _drain_after_debounce(self) -> list[Call]:
         endpoints = self._twin.receiver.endpoints.values()
-        self.advance(max([0, *(each.ordering.debounce for e in endpoints for each in e.handlers if each.ordering)]))
+        handlers = (each for endpoint in endpoints for each in endpoint.handlers)
+        self.advance(max((each.ordering.debounce for each in handlers if each.ordering), default=0))
         return await self._drain()
 
     async def _send(self, post: Post, calls: list[Call], is_asgi: bool) -> Reply:
@@ -316,11 +324,11 @@ class WebhookKit:
             if finish_theirs:
                 finish_theirs(outcome, error)
             if kind == "attempt":
-                attempt = subject._attempt
-                did = (
-                    (tuple(attempt.tasks), frozenset(attempt.steps().names), bool(subject._receipts)) if attempt else ()
-                )
-                _request_calls.get(self._worker_calls).append(Call(name, subject, outcome, error, *did))
+                call = Call(name, subject, outcome, error)
+                if attempt := subject._attempt:
+                    tasks, steps = tuple(attempt.tasks), frozenset(attempt.steps().names)
+                    call = call._replace(tasks=tasks, steps=steps, has_receipt=bool(subject._receipts))
+                _request_calls.get(self._worker_calls).append(call)
 
         return finish
 
@@ -335,7 +343,7 @@ class WebhookKit:
         return result
 
 
-def _orders(count: int, limit: int) -> Iterator[Sequence[int]]:
+def _some_orders(count: int, limit: int) -> Iterator[Sequence[int]]:
     """Return every order of `count` things, or else the given order, its reverse and a seeded sample of the rest."""
     if math.factorial(count) <= limit:
         return itertools.permutations(range(count))
@@ -362,7 +370,7 @@ def _check_nothing_is_lost(calls: Sequence[Call]) -> None:
 
 
 def _blame_view(calls: list[Call], error: Exception) -> None:
-    """The view's own exception says more than the 500 that its framework made of it."""
+    """Give the view's call its own exception, which says more than the 500 that its framework made of it."""
     for index, call in reversed(list(enumerate(calls))):
         if call.handler == VIEW and isinstance(call.error, JobError | None):
             calls[index] = call._replace(outcome=Ending.FAILED.value, error=error)

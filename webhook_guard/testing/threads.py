@@ -42,7 +42,7 @@ class OwnThread:
         """Run a coroutine on the shared loop, and meanwhile make the calls that it submits."""
         calls = self._calls = queue.SimpleQueue()
         future = asyncio.run_coroutine_threadsafe(coroutine, shared_loop())
-        future.add_done_callback(lambda _: calls.put(tuple))
+        future.add_done_callback(lambda _: calls.put(lambda: None))  # This ends the wait below.
         try:
             while not future.done():
                 calls.get()()

@@ -90,16 +90,14 @@ class TestGuard:
             paths = ", ".join(endpoint.path for endpoint in self.original.endpoints.values())
             raise ConfigError(f"the guard has no endpoint at {path!r}; it has: {paths or 'none'}")
         endpoint = self.receiver.endpoints.get(site.endpoint.name) or self._add(site.endpoint)
-        url = endpoint.url(found, query) or f"https://{HOST}{quote(path)}{'?' * bool(query)}{query}"
+        url = endpoint.url(found, query) or f"https://{HOST}{quote(path)}" + (f"?{query}" if query else "")
         return Target(endpoint.provider, self._keys[endpoint.name], path, url)
 
     def refresh(self) -> None:
         """Take up the hooks and the app that the user's guard has by now."""
         theirs, ours = self.original, self.receiver
-        ours.error_hooks.functions, ours.dead_hooks.functions = (
-            theirs.error_hooks.functions,
-            theirs.dead_hooks.functions,
-        )
+        ours.error_hooks.functions = theirs.error_hooks.functions
+        ours.dead_hooks.functions = theirs.dead_hooks.functions
         ours.problem_hooks.functions = theirs.problem_hooks.functions
         ours.arounds, ours.schema = theirs.arounds, theirs.schema
         self.surroundings.app = self._app if hasattr(self._app, "user_middleware") else theirs.surroundings.app

@@ -1,7 +1,6 @@
 """Playing the vendor: giving each event what makes it a new one, and sending it again."""
 
 import copy
-import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from webhook_guard.events import Event
 from webhook_guard.jobs.rules import parse_version
 from webhook_guard.providers import Provider, SignedRequest
 from webhook_guard.providers.payloads import PARSE_ERRORS
-from webhook_guard.providers.sources import declared, dig, finder, planted
+from webhook_guard.providers.sources import declared, dig, finder, made_up_id, planted
 from webhook_guard.signatures import Header
 from webhook_guard.testing.twin import HOST, Target
 
@@ -81,7 +80,8 @@ class Vendor:
         for post in posts:
             event = (post.target, post.type, post.given, None, post.given_headers, now)
             tied = _post(*event, self._latest)
-            last, version = (_version(crowded[-1], now) if crowded else None), _version(tied, now)
+            last = _version(crowded[-1], now) if crowded else None
+            version = _version(tied, now)
             if last is not None and version is not None and version != _version(post, now) and 0 < version - last < 1:
                 crowded.append(tied)
                 is_closer = True
@@ -90,7 +90,7 @@ class Vendor:
         return crowded if is_closer else []
 
     def _moment(self, id: str | None, now: float) -> int:
-        """The clock stands still, but times tell events apart and order them, and some vendors' have whole seconds."""
+        """Return a later second for each new event. The clock stands still, but times tell events apart."""
         self._latest = max(self._latest + 1, int(now))
         return self._latest if id is None else self._moments.setdefault(id, self._latest)
 
@@ -131,9 +131,9 @@ def _choose_id(provider: Provider, payload: Any, type: str | None, url: str, now
     )
     if any(first) and first == second:
         return None
-    # Where the id is in a header too, `sign` would write over the payload's. Digits suit vendors with numeric ids.
+    # Where the id is in a header too, `sign` would write over the payload's.
     own = provider.fields.id(Event(None, "", payload), {}) if provider.fields.id_header else None
-    return own or str(10**14 + secrets.randbelow(9 * 10**14))
+    return own or made_up_id()
 
 
 def _events(provider: Provider, signed: SignedRequest, now: float) -> list[Event]:

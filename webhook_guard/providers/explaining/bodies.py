@@ -81,7 +81,7 @@ def _recode(body: bytes, source: str, target: str) -> bytes:
 
 
 def _json_spellings(document: Any) -> Iterator[bytes]:
-    """As the usual libraries write it: PHP escapes slashes, and Go escapes HTML and may end the line."""
+    """Yield it as the usual libraries write it. PHP escapes slashes, and Go escapes HTML and may end the line."""
     for sort_keys, layout, ensure_ascii in product((False, True), _LAYOUTS, (False, True)):
         encoder = json.JSONEncoder(sort_keys=sort_keys, ensure_ascii=ensure_ascii, **layout)
         text = _indented(encoder, document) if encoder.indent else encoder.encode(document)
@@ -91,7 +91,7 @@ def _json_spellings(document: Any) -> Iterator[bytes]:
 
 
 def _indented(encoder: json.JSONEncoder, document: Any) -> str:
-    """Indenting a deeply nested document can make it a thousand times larger."""
+    """Encode up to a limit, since indenting a deeply nested document can make it a thousand times larger."""
     pieces, size = [], 0
     for piece in encoder.iterencode(document):
         pieces.append(piece)

@@ -78,7 +78,7 @@ def _findings(trials: Trials, refusal: Rejected | None) -> Iterator[str]:
 
 
 def _guesses(trials: Trials) -> Iterator[Guess]:
-    """Each spelling of the signature, alone and then with one other fault."""
+    """Yield each spelling of the signature, alone and then with one other fault."""
     provider, request = trials.provider, trials.request
     spellings = list(spelling_guesses(provider, request))
     yield from spellings[1:]

@@ -49,7 +49,8 @@ def spelling_guesses(provider: Scheme, request: Request) -> Iterator[Guess]:
 def other_senders(provider: Scheme, request: Request) -> str:
     """Return a sentence on the other presets whose signature header this request has, or "" if there are none."""
     senders: dict[str, list[str]] = {}
-    for name, preset in ((cls.name, cls) for cls in registry.presets()):
+    for preset in registry.presets():
+        name = preset.name
         header = _MARKS.get(name)
         if preset.signature and _read(preset.signature, request):
             header = next(each for each in preset.signature.names if request.headers.get(each))
@@ -77,16 +78,19 @@ def _headers(declared: SignatureHeader, request: Request) -> Iterator[tuple[tupl
         signature.names = names
         found = None if isinstance(declared, TaggedHeader) else _PREFIX.match(signature.find(request.headers) or "")
         for prefix in dict.fromkeys([declared.prefix, found[0] if found else ""]):
-            prefixed = (f"the signature's prefix is {prefix!r}, not {declared.prefix!r}",) * (prefix != declared.prefix)
             for encoding in dict.fromkeys([declared.encoding, *_ENCODINGS]):
                 signature = copy.copy(signature)
                 signature.prefix, signature.encoding = prefix, encoding
-                encoded = (_other_encoding(encoding, declared.encoding),) * (encoding != declared.encoding)
-                yield moved + prefixed + encoded, signature
+                causes = moved
+                if prefix != declared.prefix:
+                    causes += (f"the signature's prefix is {prefix!r}, not {declared.prefix!r}",)
+                if encoding != declared.encoding:
+                    causes += (_other_encoding(encoding, declared.encoding),)
+                yield causes, signature
 
 
 def _respelled_fields(request: Request) -> Iterator[Guess]:
-    """Where the provider finds the signature by itself, it is the request that has to be rewritten."""
+    """Yield the request with its signature in another encoding, for a provider that declares no signature header."""
     for used, expected in ((HEX, BASE64), (BASE64, HEX)):
         cause, headers = _other_encoding(used, expected), dict(request.headers)
         for name in filter(_SIGNATURE_HEADER.fullmatch, request.headers):

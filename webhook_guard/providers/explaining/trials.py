@@ -93,8 +93,17 @@ class Trials:
         url = changes.get("url", original.url)
         query = changes["url"].partition("?")[2] if "url" in changes else original.query
         body, headers = changes.get("body", original.body), changes.get("headers", original.headers)
-        place = (original.limit, original.endpoint, original.params)
-        return self._twin, Request(body, dict(headers), original.now, original.method, url, query, *place)
+        return self._twin, Request(
+            body,
+            dict(headers),
+            original.now,
+            original.method,
+            url,
+            query,
+            original.limit,
+            original.endpoint,
+            original.params,
+        )
 
     def _note_time(self, text: str) -> float:
         self.timestamp = text

@@ -27,7 +27,7 @@ def url_guesses(request: Request) -> Iterator[Guess]:
         (scheme, host, path, query), differences = zip(*combination, strict=True)
         cause = f"the sender signed the URL {' and '.join(filter(None, differences))}"
         advice = "a proxy may have changed it; public_url or url= must be the URL as the sender has it"
-        yield guess(f"{cause} ({advice})", url=f"{scheme}://{host}{path}{'?' * bool(query)}{query}")
+        yield guess(f"{cause} ({advice})", url=f"{scheme}://{host}{path}" + (f"?{query}" if query else ""))
 
 
 def _hosts(host: str, request: Request) -> Spellings:

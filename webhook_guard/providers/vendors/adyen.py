@@ -5,7 +5,8 @@ from typing import Any
 
 from webhook_guard.errors import ConfigError, Rejected
 from webhook_guard.events import Event
-from webhook_guard.providers.base import Identity, Provider
+from webhook_guard.providers.base import Provider
+from webhook_guard.providers.identities import Identity
 from webhook_guard.providers.payloads import opens_json
 from webhook_guard.providers.request import Request
 from webhook_guard.providers.sources import as_text, dig, planted
@@ -38,9 +39,9 @@ _IDS = {
 }
 # The classic platforms' other events tell of one check or one payout, and so replace nothing.
 _CLASSIC_STATES = (
-    *("ACCOUNT_CREATED", "ACCOUNT_UPDATED"),
-    *("ACCOUNT_HOLDER_CREATED", "ACCOUNT_HOLDER_UPDATED", "ACCOUNT_HOLDER_STATUS_CHANGE"),
-)
+    "ACCOUNT_CREATED", "ACCOUNT_UPDATED",
+    "ACCOUNT_HOLDER_CREATED", "ACCOUNT_HOLDER_UPDATED", "ACCOUNT_HOLDER_STATUS_CHANGE",
+)  # fmt: skip
 _PLATFORM_TYPES = ("balancePlatform.", "merchant.", "paymentMethod.", "recurring.", "terminal")
 
 
@@ -106,10 +107,10 @@ class Adyen(Provider):
     subject = staticmethod(_subject)
     version = ("data.sequenceNumber", Version(_time, created_first(event_type)))
     subjectless = (
-        *("*.balance.*", "*.cardorder.*", "*.notificationOfChange", "*.relayed"),
+        "*.balance.*", "*.cardorder.*", "*.notificationOfChange", "*.relayed",
         # Standard items, and most events of the classic platforms.
         *(f"{letter}*" for letter in ascii_uppercase),
-    )
+    )  # fmt: skip
     event_time = ("timestamp", "createdAt")
     acknowledgement = Reply(body="[accepted]")
     punishes_errors = True  # A failing event holds back those behind it.

@@ -6,10 +6,10 @@ from webhook_guard.signatures import SECONDS, Hmac
 
 # Newer events have no `type` and `id`, but some of these.
 _IDS = (
-    *("metafield_id", "cart_id", "cart_item_id", "order_id", "transaction_id", "category_id", "tree_id", "page_id"),
-    *("price_list_id", "product_id", "variant_id", "location_id", "customer_id", "customer_group_id", "channel_id"),
-    *("currency", "site_id", "theme_id", "configuration_id", "uuid"),
-)
+    "metafield_id", "cart_id", "cart_item_id", "order_id", "transaction_id", "category_id", "tree_id", "page_id",
+    "price_list_id", "product_id", "variant_id", "location_id", "customer_id", "customer_group_id", "channel_id",
+    "currency", "site_id", "theme_id", "configuration_id", "uuid",
+)  # fmt: skip
 # These have the `type` of the customer or the order that they belong to.
 _PARTS = {"address": "id", "message": "message.order_message_id", "refund": "refund.refund_id"}
 

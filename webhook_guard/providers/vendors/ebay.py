@@ -73,7 +73,7 @@ class Ebay(FetchesKeys):
             logger.warning("eBay's handshake was refused because the provider has no verification_token")
             return Reply(403)
         query = "&".join(each for each in request.query.split("&") if not each.startswith("challenge_code="))
-        url = (request.url or "").partition("?")[0] + "?" * bool(query) + query
+        url = (request.url or "").partition("?")[0] + (f"?{query}" if query else "")
         return Reply(json={"challengeResponse": self._answer_challenge(code, url)})
 
     def screen(self, request: Request) -> None:
@@ -101,7 +101,7 @@ class Ebay(FetchesKeys):
         return {_HEADER: BASE64.encode(compact({"alg": "ecdsa", "kid": "0", "signature": signature, "digest": "SHA1"}))}
 
     def _key_fetcher(self, client_id: str, client_secret: str) -> Fetcher[Key]:
-        """Each fetch of a key needs an application token, which is itself fetched, and lasts two hours."""
+        """Return the fetcher of keys. It needs an application token, which is itself fetched, and lasts two hours."""
         basic = BASE64.encode(f"{client_id}:{client_secret}".encode())
         login = Call({"Authorization": f"Basic {basic}", "Content-Type": "application/x-www-form-urlencoded"}, _GRANT)
         access = Fetcher([self._host], _TOKEN_PATH, lambda body: json.loads(body)["access_token"], lambda *_: login)
@@ -115,7 +115,7 @@ class Ebay(FetchesKeys):
 
 
 def _challenge_hasher(token: str) -> Callable[[str, str], str]:
-    """The token is kept in a closure, where no `repr` shows it."""
+    """Return what answers a challenge. It keeps the token in a closure, where no `repr` shows it."""
     return lambda code, url: sha256(f"{code}{token}{url}".encode("utf-8", "replace")).hexdigest()
 
 

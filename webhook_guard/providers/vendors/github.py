@@ -126,15 +126,15 @@ class GitHub(Provider):
     version = Version(_moment, _progress, width=14)
     subjectless = (
         # These are about no one object.
-        *("branch_protection_configuration", "custom_property*", "deployment_protection_rule", "deployment_review"),
-        *("github_app_authorization", "gollum", "installation_repositories", "installation_target", "ping"),
-        *("issue_dependencies", "repository_dispatch", "repository_import", "secret_scanning_alert_location"),
-        *("secret_scanning_scan", "security_and_analysis", "sub_issues", "workflow_dispatch"),
+        "branch_protection_configuration", "custom_property*", "deployment_protection_rule", "deployment_review",
+        "github_app_authorization", "gollum", "installation_repositories", "installation_target", "ping",
+        "issue_dependencies", "repository_dispatch", "repository_import", "secret_scanning_alert_location",
+        "secret_scanning_scan", "security_and_analysis", "sub_issues", "workflow_dispatch",
         # These have no time, or had none in older versions of GitHub.
-        *("code_scanning_alert", "label", "marketplace_purchase", "member", "membership", "merge_group", "org_block"),
-        *("organization", "personal_access_token_request", "release", "repository_vulnerability_alert"),
-        *("secret_scanning_alert", "sponsorship", "star", "team", "team_add", "watch"),
-    )
+        "code_scanning_alert", "label", "marketplace_purchase", "member", "membership", "merge_group", "org_block",
+        "organization", "personal_access_token_request", "release", "repository_vulnerability_alert",
+        "secret_scanning_alert", "sponsorship", "star", "team", "team_add", "watch",
+    )  # fmt: skip
     # Two apps that see one change get the same delivery id, each with its own body.
     dedupe = "id+body"
     max_body_size = 25 * 1024 * 1024

@@ -15,10 +15,10 @@ class Lithic(StandardWebhooks):
     version = ("updated", "tokenization.updated_at")
     # Most objects have only the time when they were created.
     subjectless = (
-        *("account_holder*", "auth_rules.*", "balance.*", "card.*", "card_authorization.*", "*.enhanced_data.*"),
-        *("digital_wallet.*", "dispute.*", "dispute_evidence.*", "external_bank_account.*", "settlement_report.*"),
-        *("three_ds_authentication.*", "tokenization.*"),
-    )
+        "account_holder*", "auth_rules.*", "balance.*", "card.*", "card_authorization.*", "*.enhanced_data.*",
+        "digital_wallet.*", "dispute.*", "dispute_evidence.*", "external_bank_account.*", "settlement_report.*",
+        "three_ds_authentication.*", "tokenization.*",
+    )  # fmt: skip
 
     def is_interactive(self, request: Request) -> bool:
         """A cardholder waits for the decision in the reply."""

@@ -5,8 +5,9 @@ from typing import Any
 
 from webhook_guard.errors import Rejected
 from webhook_guard.events import Event
-from webhook_guard.providers.base import Identity, Provider
+from webhook_guard.providers.base import Provider
 from webhook_guard.providers.forms import FORM, MULTIPART
+from webhook_guard.providers.identities import Identity
 from webhook_guard.providers.payloads import PARSE_ERRORS, digest, opens_json, read_json, write_form
 from webhook_guard.providers.request import Request
 from webhook_guard.providers.sources import as_text, dig, planted

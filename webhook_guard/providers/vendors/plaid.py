@@ -20,23 +20,15 @@ _PATH = "/webhook_verification_key/get"
 
 # Fields that only one event of a type has. Without one, separate events can have the same body.
 _UNIQUE = (
-    *(
-        "timestamp",
-        "event_id",
-        "events.0.event_id",
-        "public_token",
-        "public_tokens.0",
-        "transfer_id",
-        "asset_report_id",
-    ),
-    *("skipped_origination_date", "issue_resolved_at", "beacon_duplicate_id", "beacon_report_syndication_id"),
-)
+    "timestamp", "event_id", "events.0.event_id", "public_token", "public_tokens.0", "transfer_id", "asset_report_id",
+    "skipped_origination_date", "issue_resolved_at", "beacon_duplicate_id", "beacon_report_syndication_id",
+)  # fmt: skip
 _TIMED = ("PAYMENT_INITIATION", "WALLET")
 # A wallet's transaction also names its payment, and most things their item or user, so the order matters.
 _OBJECTS = (
-    *("item", "transaction", "payment", "consent", "recurring_transfer", "asset_report", "identity_verification"),
-    *("screening", "entity_screening", "beacon_user", "beacon_report", "link_session", "issue", "account", "user"),
-)
+    "item", "transaction", "payment", "consent", "recurring_transfer", "asset_report", "identity_verification",
+    "screening", "entity_screening", "beacon_user", "beacon_report", "link_session", "issue", "account", "user",
+)  # fmt: skip
 
 
 def _unique(event: Event) -> str | None:

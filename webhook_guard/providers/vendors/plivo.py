@@ -51,7 +51,8 @@ class Plivo(Provider):
             raise Rejected("malformed_signature", "the query does not parse, so it cannot be verified") from None
         query = "&".join(f"{name}={value}" for name, value in arguments)
         url, fields = re.split("[?#]", request.url or "")[0], ".".join(filter(None, [query, form]))
-        return [f"{url}{'?' * bool(fields)}{fields}.{nonce}".encode("utf-8", "replace")]
+        signed = f"{url}?{fields}" if fields else url
+        return [f"{signed}.{nonce}".encode("utf-8", "replace")]
 
     def parse(self, request: Request) -> Any:
         return read_form(request)

@@ -9,10 +9,10 @@ from webhook_guard.signatures import MILLISECONDS, Header, TaggedHeader
 _MERCHANT_OBJECTS = ("order", "payout", "subscription", "dispute")
 # The Merchant API's events have no time. The others, such as two declined payments, can have the same body.
 _HAPPEN_ONCE = (
-    *("ORDER_COMPLETED", "ORDER_CANCELLED", "ORDER_FAILED", "DISPUTE_WON", "DISPUTE_LOST"),
-    *("PAYOUT_INITIATED", "PAYOUT_COMPLETED", "PAYOUT_FAILED"),
-    *("SUBSCRIPTION_INITIATED", "SUBSCRIPTION_FINISHED", "SUBSCRIPTION_CANCELLED"),
-)
+    "ORDER_COMPLETED", "ORDER_CANCELLED", "ORDER_FAILED", "DISPUTE_WON", "DISPUTE_LOST",
+    "PAYOUT_INITIATED", "PAYOUT_COMPLETED", "PAYOUT_FAILED",
+    "SUBSCRIPTION_INITIATED", "SUBSCRIPTION_FINISHED", "SUBSCRIPTION_CANCELLED",
+)  # fmt: skip
 
 
 def _merchant_object(event: Event) -> str | None:

@@ -104,12 +104,12 @@ class Shopify(Provider):
     version = Version(_moment, _progress, _ACTION, _milliseconds, width=13)
     subjectless = (
         # These are about no one object.
-        *("attributed_sessions/*", "audit_events/*", "customer.*", "customers/data_request", "*/redact"),
+        "attributed_sessions/*", "audit_events/*", "customer.*", "customers/data_request", "*/redact",
         # Shopify's own samples of these have no id.
-        *("*_publications/delete", "customer_payment_methods/*", "orders/risk_assessment_changed"),
-        *("shipping_addresses/*", "tax_services/*"),
+        "*_publications/delete", "customer_payment_methods/*", "orders/risk_assessment_changed",
+        "shipping_addresses/*", "tax_services/*",
         "checkouts/delete",  # It has no token, so in versions without ids it names no checkout.
-    )
+    )  # fmt: skip
     json_only = False
     sample_headers = {"X-Shopify-Shop-Domain": "example.myshopify.com", "X-Shopify-API-Version": "2026-01"}
     punishes_errors = True  # Four hours of failures can delete the subscription.

@@ -92,10 +92,10 @@ class Stripe(Provider):
     version = Version(_moment, _STATUS, _total, width=12)
     # The thin events that name no object.
     subjectless = (
-        *("v1.account.application.*", "v1.account.external_account.*", "v1.billing.meter.no_meter_found"),
-        *("v1.billing_portal.session.*", "v1.customer.source.*", "v1.entitlements.*", "v1.invoice.upcoming"),
-        *("v1.payment_attempt_record_entry.*", "v1.reserve.*_changed", "v1.source.*.*", "v2.core.account_link.*"),
-    )
+        "v1.account.application.*", "v1.account.external_account.*", "v1.billing.meter.no_meter_found",
+        "v1.billing_portal.session.*", "v1.customer.source.*", "v1.entitlements.*", "v1.invoice.upcoming",
+        "v1.payment_attempt_record_entry.*", "v1.reserve.*_changed", "v1.source.*.*", "v2.core.account_link.*",
+    )  # fmt: skip
 
     @overload
     def __init__(self, secret: Keys, /, *, livemode: Livemode = None, **options: Unpack[Options]) -> None: ...

@@ -13,11 +13,11 @@ from webhook_guard.signatures import Key
 # A person waits for the answer to each of these, and it is worthless after some seconds.
 _QUERIES = ("callback_query", "inline_query", "shipping_query", "pre_checkout_query")
 _KINDS = (
-    *("message", "edited_message", "channel_post", "edited_channel_post", *_QUERIES),
-    *("business_connection", "business_message", "edited_business_message", "deleted_business_messages"),
-    *("message_reaction", "message_reaction_count", "chosen_inline_result", "purchased_paid_media"),
-    *("poll", "poll_answer", "my_chat_member", "chat_member", "chat_join_request", "chat_boost", "removed_chat_boost"),
-)
+    "message", "edited_message", "channel_post", "edited_channel_post", *_QUERIES,
+    "business_connection", "business_message", "edited_business_message", "deleted_business_messages",
+    "message_reaction", "message_reaction_count", "chosen_inline_result", "purchased_paid_media",
+    "poll", "poll_answer", "my_chat_member", "chat_member", "chat_join_request", "chat_boost", "removed_chat_boost",
+)  # fmt: skip
 
 
 def _kind(event: Event) -> str | None:

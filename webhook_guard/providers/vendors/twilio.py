@@ -6,8 +6,9 @@ from typing import Any
 
 from webhook_guard.errors import ConfigError, Rejected
 from webhook_guard.events import Event
-from webhook_guard.providers.base import Identity, Provider
+from webhook_guard.providers.base import Provider
 from webhook_guard.providers.forms import FORM, as_form, form_fields
+from webhook_guard.providers.identities import Identity
 from webhook_guard.providers.payloads import digest, opens_json, write_form
 from webhook_guard.providers.request import Request
 from webhook_guard.providers.sources import as_text, dig, place
@@ -200,7 +201,8 @@ class Twilio(Provider):
     def attach(self, request: Request, keys: Sequence[Key]) -> dict[str, str]:
         """Sign the request, and add the hash of a JSON body to its URL."""
         if opens_json(request.body):
-            request.query += f"{'&' * bool(request.query)}bodySHA256={sha256(request.body).hexdigest()}"
+            separator = "&" if request.query else ""
+            request.query += f"{separator}bodySHA256={sha256(request.body).hexdigest()}"
             request.url = f"{re.split('[?#]', request.url or '')[0]}?{request.query}"
         return super().attach(request, keys)
 

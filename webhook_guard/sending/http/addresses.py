@@ -20,13 +20,13 @@ _GLOBAL_IPV6 = ip_network("2000::/3")
 _NOT_PUBLIC = [
     ip_network(network)
     for network in (
-        *("0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12"),
-        *("192.0.0.0/24", "192.0.2.0/24", "192.88.99.0/24", "192.168.0.0/16", "198.18.0.0/15"),
-        *("198.51.100.0/24", "203.0.113.0/24", "224.0.0.0/4", "240.0.0.0/4"),
+        "0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12",
+        "192.0.0.0/24", "192.0.2.0/24", "192.88.99.0/24", "192.168.0.0/16", "198.18.0.0/15",
+        "198.51.100.0/24", "203.0.113.0/24", "224.0.0.0/4", "240.0.0.0/4",
         "168.63.129.16/32",  # Azure's platform endpoint, which is inside every virtual network.
-        *("2001::/23", "2001:db8::/32", "2002::/16", "3fff::/20"),
+        "2001::/23", "2001:db8::/32", "2002::/16", "3fff::/20",
     )
-]
+]  # fmt: skip
 
 
 class AddressPolicy:
@@ -65,7 +65,7 @@ class AddressPolicy:
             # yarl would rewrite escapes such as %2F, which breaks a URL that is itself signed.
             rest = quote(URL(url, encoded=True).raw_path_qs, safe=punctuation)
             host, port = (parsed.raw_host or "").rstrip("."), parsed.port
-            host.encode("idna")
+            host.encode("idna")  # This raises for a name that no resolver would take.
         except (ValueError, IndexError):
             raise InvalidURL("the URL does not parse") from None
         if parsed.scheme not in self._schemes or not host or not port or ("%" in host and ":" not in host):
@@ -103,7 +103,8 @@ class Proxy:
         """Read a proxy's URL, or raise a `ConfigError` that does not quote it, since it may hold a password."""
         try:
             parts = urlsplit(url)
-            host, port = (parts.hostname or "").encode("idna").decode(), 80 if parts.port is None else parts.port
+            host = (parts.hostname or "").encode("idna").decode()
+            port = 80 if parts.port is None else parts.port
             has_more = parts.path.strip("/") or parts.query or parts.fragment
             is_valid = parts.scheme == "http" and host and port and " " not in host and not has_more
         except ValueError:

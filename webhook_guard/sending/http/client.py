@@ -85,7 +85,8 @@ class Client:
         self.in_flight = 0
         self._policy = policy
         self._timeout = timeout
-        self._proxy = Proxy.parse(url) if (url := check_proxy(proxy)) else None
+        proxy = check_proxy(proxy)
+        self._proxy = Proxy.parse(proxy) if proxy else None
         self._user_agent = user_agent
         self._dialer = Dialer(policy, timeout, tls, self._proxy)
         self._pool = ConnectionPool()

@@ -82,7 +82,8 @@ class Connection(asyncio.Protocol):
             await self._wait(lambda: self.is_open and not reader.status and not reader.is_done, deadline)
             await self._wait(lambda: self.is_open and not reader.is_done, min(deadline, self._loop.time() + _MOMENT))
             # A subscriber may accept a message before reading it, and hanging up would cut it short.
-            if is_accepted := 200 <= reader.status < 300:
+            is_accepted = 200 <= reader.status < 300
+            if is_accepted:
                 await self._wait(lambda: self._is_sending, deadline)
             if reader.is_reusable:
                 self._reader = None
@@ -124,7 +125,7 @@ class Connection(asyncio.Protocol):
         return self._is_sending  # The other side may still be reading.
 
     def pause_writing(self) -> None:
-        """If a write fails, the loop closes the socket unread. A second descriptor lets us read the answer still."""
+        """Keep a second descriptor to read the answer from, since the loop closes the socket if a write fails."""
         self._is_sending = True
         with suppress(OSError):
             self._spare = self._tcp.get_extra_info("socket").dup()

@@ -73,7 +73,7 @@ class Dialer:
         self._resolver.close()
 
     def _allowed(self, addresses: list[AddressInfo]) -> list[AddressInfo]:
-        """These very addresses are dialled, so a name cannot move between the check and the connection."""
+        """Return the addresses to dial. These very ones are used, so a name cannot move once it has been checked."""
         allowed = [info for info in addresses if self._policy.allows(info[4][0])]
         if addresses and not allowed:
             raise OSError("it has no public address")

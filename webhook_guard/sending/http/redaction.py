@@ -69,7 +69,7 @@ class Redactor:
         """Return `text` with a mark for each echo. `is_cut` says that it may stop in the middle of one."""
         plain, places = _unescaped(text)
         pieces, position = [], 0
-        for start, end in sorted(self._echoes(plain + "…" * is_cut)):
+        for start, end in sorted(self._echoes(f"{plain}…" if is_cut else plain)):
             if places[start] >= position:  # Echoes that overlap share a mark.
                 pieces += [text[position : places[start]], MARK]
             position = max(position, places[min(end, len(plain))])
