@@ -142,7 +142,7 @@ def navigate(control):
 
 def links(page, containing=""):
     """Where the page's links and forms lead."""
-    found = [html.unescape(url) for url in re.findall(r'(?:href|action)="([^"]*)"', page.text)]
+    found = [html.unescape(url) for url in re.findall(r'(?:href|action)="(?!#)([^"]*)"', page.text)]
     return [url for url in found if containing in url]
 
 

@@ -264,7 +264,7 @@ def test_filters_offer_the_known_values(client, shop, sender):
         ("events?status=dead", ["never.seen", "ping", "/hooks", "/other/{tenant}", "/quiet", "fulfil"]),
         ("deliveries", ["order.shipped", subscription.id, "acme"]),
     ]:
-        assert re.findall(r'<option value="([^"]+)">', client.get(f"/_webhooks/{route}").text) == offered
+        assert re.findall(r'<option value="([^"]+)">(?=<)', client.get(f"/_webhooks/{route}").text) == offered
 
 
 def test_an_event_shows_which_key_verified_it(client, shop):

@@ -77,7 +77,7 @@ def test_every_link_and_form_is_dead_to_everybody_else(enter, secrets, sender, s
         return statuses
 
     ids = {each.id for each in sender.tenant("acme").outbox.list()}
-    everything, ended = [*secrets, "acmes-", subscriber.url, *ids], {("GET", 303, True), ("POST", 303, True)}
+    everything, ended = [*secrets, "acmes-", subscriber.url, *ids], {("GET", 303, True), ("POST", 403, False)}
     globex, reader = enter("globex"), enter(read_only=True)
     assert attempt(globex, everything) == ended
     assert {status for _, status, _ in attempt(globex, everything, globex.base)} == {200, 303, 404}

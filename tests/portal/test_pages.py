@@ -76,7 +76,8 @@ def test_saving_a_form_as_it_was_shown_changes_nothing(enter, acme):
 def test_a_double_click_or_a_limit_adds_no_endpoint(enter, acme):
     customer = enter()
     pages = [customer.post("endpoints/new", url=f"https://example.com/{name}", types="*") for name in "aabcd"]
-    assert [page.status_code for page in pages] == [200, 422, 200, 200, 409]
+    assert [page.status_code for page in pages] == [200, 200, 200, 200, 409]
+    assert pages[0].text == pages[1].text
     assert len(acme.subscriptions()) == 3
     assert links(customer.get("endpoints"), "/new") == []
 
@@ -90,6 +91,55 @@ def test_a_double_click_rotates_once_and_a_leak_ends_the_old_secret(enter, acme)
     assert (first.text, "The old secret also signs until" in text(first)) == (second.text, True)
     customer.press(second, "rotate", now="on")
     assert acme.subscription(made.id).old_secret_expires_at is None
+
+
+def test_a_leak_that_is_reported_from_a_stale_tab_ends_the_old_secret(enter, acme):
+    made, customer = acme.subscribe("https://example.com/hooks"), enter()
+    stale = customer.get(f"endpoints/show?id={made.id}")
+    acme.rotate(made.id)
+    customer.press(stale, "rotate", now="on")
+    assert acme.subscription(made.id).old_secret_expires_at is None
+
+
+def test_a_stale_form_undoes_nothing(enter, acme):
+    made, customer = acme.subscribe("https://example.com/hooks", ["account.closed"]), enter()
+    stale = customer.get(f"endpoints/edit?id={made.id}")
+    acme.update(made.id, types=["*"])
+    assert "was not saved" in text(customer.press(stale, "edit", url=made.url, types="account.closed"))
+    assert list(acme.subscription(made.id).types) == ["*"]
+
+
+def test_a_form_says_that_it_was_not_taken_once_its_session_has_ended(enter, acme):
+    made, customer = acme.subscribe("https://example.com/hooks"), enter()
+    acme.end_portal_sessions()
+    assert "Nothing was changed" in text(customer.post(f"endpoints/pause?id={made.id}"))
+
+
+def test_an_endpoint_that_is_added_while_its_tenant_is_deleted_does_not_stay(enter, acme, monkeypatch):
+    customer, subscribe = enter(), type(acme).subscribe
+    monkeypatch.setattr(type(acme), "subscribe", lambda self, **given: acme.delete() or subscribe(self, **given))
+    assert customer.post("endpoints/new", url="https://example.com/hooks", types="*").status_code == 403
+    assert acme.subscriptions() == []
+
+
+def test_what_died_in_a_long_pause_is_named_and_recovered(enter, acme, sender, subscriber, clock):
+    acme.disable(id := acme.subscribe(subscriber.url).id)
+    acme.send("account.closed", {})
+    for _ in range(5):
+        sender.drain(), clock.advance(8 * 86_400)
+    customer = enter()
+    assert "To get the 1 event that it missed" in text(customer.post(f"endpoints/resume?id={id}"))
+    assert "To get the 1 event that it missed" in text(customer.post(f"endpoints/recover?id={id}", hours="168"))
+    assert "1 event will be sent again" in text(customer.post(f"endpoints/recover?id={id}", hours="all"))
+    assert sender.drain() == len(subscriber.requests) == 1
+
+
+def test_a_delivery_to_a_deleted_endpoint_is_not_said_to_be_on_its_way(enter, acme, sender, subscriber):
+    id, customer, subscriber.answer = acme.subscribe(subscriber.url).id, enter(), 500
+    acme.send("account.closed", {}), sender.drain()
+    page = customer.get(links(customer.get("deliveries"), "/deliveries/show")[0])
+    acme.unsubscribe(id)
+    assert "It was not sent again" in text(customer.press(page, "send"))
 
 
 def test_pausing_holds_and_resuming_sends_and_each_change_is_logged(enter, acme, sender, subscriber, caplog):

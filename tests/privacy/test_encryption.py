@@ -157,6 +157,16 @@ def test_a_process_that_is_behind_stops_using_the_old_key_once_it_is_retired(new
 
 
 @sqlite_only
+def test_two_reencryptions_at_once_under_different_keys_lock_nobody_out(new_shop):
+    one, other, turns = new_shop([OLD, NEW]), new_shop([NEW, OLD]), [True]
+    one.fill()
+    with pytest.raises(ConfigError, match="another reencrypt"):
+        one.guard.reencrypt(progress=lambda done: turns and turns.pop() and other.guard.reencrypt())
+    other.guard.reencrypt()
+    assert_is_whole(new_shop(NEW))
+
+
+@sqlite_only
 def test_one_mistyped_key_locks_nobody_out(new_shop):
     new_shop(OLD).post("a")
     new_shop([WRONG, OLD]).post("b", "later")

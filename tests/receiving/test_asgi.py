@@ -242,6 +242,23 @@ def test_a_cancelled_request_keeps_its_lease_while_its_thread_runs(guard, connec
     assert (client.deliver().status, len(gate.events)) == (200, 1)
 
 
+def test_a_request_that_is_cancelled_between_two_handlers_gives_the_second_back(guard, endpoint, client, scope):
+    ran = []
+
+    @endpoint.on("*")
+    async def first(event):
+        asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
+
+    endpoint.on("*", name="second")(ran.append)
+
+    async def request():
+        await asyncio.wait([asyncio.create_task(call(client.app, scope, [WHOLE]))])
+
+    client.run(request())
+    wait_until(lambda: states(guard) == ["succeeded", "pending"])
+    assert guard.drain() == len(ran) == 1
+
+
 def test_work_that_a_cancellation_rolled_back_is_done_again(guard, endpoint, client, scope):
     gate, committed = script(endpoint, cls=Gate), []
 

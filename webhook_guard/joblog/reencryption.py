@@ -54,7 +54,8 @@ def _reseal_rows(store: SealedStore, vault: Vault, rows: Sequence[Row], are_reco
         for job in (job for row in stale for job in Record.read(row).jobs) if are_records else ():
             job.require_open()
         changes: list[Change] = [(row, row.changed(row.status, row.doc, row.due, row.lane)) for row in stale]
-        rows = [row for row in store.inner.write(store.sealed_write(changes, {})[0], {}).values() if row]
+        refused = store.inner.write(store.sealed_write(changes, {})[0], {})
+        rows = [row for row in refused.values() if row]  # These have changed meanwhile, and are tried again.
         changed |= {row.key for row in stale}
     return changed
 

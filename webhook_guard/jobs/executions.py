@@ -36,7 +36,8 @@ class Execution(ABC):
     """One attempt of one job. A subclass holds its subject, an event or a delivery, and does the work.
 
     An execution of a stored job is first given its lease with `own`. One with no lease, as in a guard with no store,
-    runs in the same way and records nothing.
+    runs in the same way and records nothing. `run` then makes the attempt, or `abandon` gives it up. Either ends in one
+    `_finish` edit, and the heartbeat keeps the lease until that is `_committed`.
     """
 
     policy: RetryPolicy
@@ -140,9 +141,9 @@ class Execution(ABC):
     async def run(self, runner: Runner) -> Outcome:
         """Make the attempt, and start to record its outcome."""
         try:
-            if ((lease := self._lease) and not (self._is_ready(lease) or await self._get_ready(lease, runner))) or (
-                self.deadline is not None and self._engine.is_past(self.deadline)
-            ):
+            lease = self._lease
+            is_ready = not lease or self._is_ready(lease) or await self._get_ready(lease, runner)
+            if not is_ready or (self.deadline is not None and self._engine.is_past(self.deadline)):
                 outcome = RELEASE
             else:
                 self._started = time.perf_counter()
@@ -310,7 +311,7 @@ async def run_all(executions: Sequence[Execution], runner: Runner, *, wait: bool
             if execution._committed:
                 unrecorded.append((execution, outcome))
     except BaseException:
-        for execution in executions[len(outcomes) + 1 :]:
+        for execution in executions[len(outcomes) :]:
             execution.abandon()
         raise
     for execution, outcome in unrecorded:

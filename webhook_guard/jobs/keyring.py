@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager, contextmanager
 from msgspec import Struct, json
 from msgspec.structs import replace
 
+from webhook_guard.errors import ConfigError
 from webhook_guard.jobs.records import AND_PENDING, STATUSES
 from webhook_guard.jobs.sealing import MARK, PRIVATE_KINDS, open_body, open_row, seal_body, seal_row
 from webhook_guard.stores import Body, Query, Row, Store, Transaction
@@ -72,7 +73,8 @@ class SealedStore:
             usable = self.vault and self.vault.without(keyring.retired)
             if not usable or usable.ids[0] in keyring.ids:
                 break
-            if set(usable.ids).isdisjoint(keyring.ids) if keyring.ids else not self._wants:
+            may_list = not set(usable.ids).isdisjoint(keyring.ids) if keyring.ids else self._wants
+            if not may_list:
                 usable = None
                 break
             self._write_keyring(row, replace(keyring, ids=(usable.ids[0], *keyring.ids)))
@@ -82,6 +84,8 @@ class SealedStore:
         """Say that everything is under one key, and wait until all other processes have heard."""
         while True:
             row, keyring = self._read_keyring()
+            if id in keyring.retired:  # To list it again would leave no key that may be used.
+                raise ConfigError("another reencrypt has retired this key meanwhile; give all the same first key")
             retired = (*keyring.retired, *(each for each in keyring.ids if each != id))
             if self._write_keyring(row, Keyring((id,), True, retired)):
                 break

@@ -43,12 +43,15 @@ def show(visit: CustomerVisit) -> Reply:
 
 def send_again(visit: CustomerVisit) -> Reply:
     """Send one delivery now. The second press of a double click does nothing."""
-    delivery, outbox, changed = _named(visit), visit.tenant.outbox, 1
-    if len(delivery.attempts) == queries.number(visit.query, "attempts"):
-        visit.spend("retries")
-        if changed := outbox.replay(delivery.ref) or outbox.resend(delivery.ref):
-            visit.log("sent again", delivery.ref)
-    return visit.redirect("deliveries/show", ref=delivery.ref, done="send" if changed else "nothing")
+    delivery, outbox = _named(visit), visit.tenant.outbox
+    if delivery.endpoint not in _endpoints(visit):
+        return visit.redirect("deliveries/show", ref=delivery.ref, done="nothing")
+    if len(delivery.attempts) != queries.number(visit.query, "attempts"):
+        return visit.redirect("deliveries/show", ref=delivery.ref, done="already")
+    visit.spend("retries")
+    if is_sent := outbox.replay(delivery.ref) or outbox.resend(delivery.ref):
+        visit.log("sent again", delivery.ref)
+    return visit.redirect("deliveries/show", ref=delivery.ref, done="send" if is_sent else "nothing")
 
 
 def confirm(visit: CustomerVisit) -> Reply:

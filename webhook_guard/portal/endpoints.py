@@ -15,11 +15,11 @@ from webhook_guard.sending.subscriptions import Subscription
 _LATEST = 10
 _MOST_EXAMINED = 100
 _HOURS = {
+    "all": "the beginning",
     "1": "the last hour",
     "24": "the last day",
     "72": "the last 3 days",
     "168": "the last week",
-    "720": "the last 30 days",
 }
 
 
@@ -68,13 +68,16 @@ def example(visit: CustomerVisit) -> Reply:
 
 def rotate(visit: CustomerVisit) -> Reply:
     """Give an endpoint a new secret. The second press of a double click does nothing."""
-    endpoint = visit.endpoint()
-    if visit.query.get("turn") == words.turn(endpoint):
+    endpoint, has_leaked = visit.endpoint(), bool(visit.field("now"))
+    # In a tab from before another rotation, the secret that has leaked is the old one.
+    if visit.query.get("turn") == words.turn(endpoint) or (has_leaked and endpoint.old_secret_expires_at):
         visit.spend("changes")
         try:
-            visit.tenant.rotate(endpoint.id, 0 if visit.field("now") else DAY)
+            visit.tenant.rotate(endpoint.id, 0 if has_leaked else DAY)
         except ConfigError as error:
-            raise Refusal(409, words.sentence(str(error))) if error.field else error from None
+            if not error.field:
+                raise
+            raise Refusal(409, words.sentence(str(error))) from None
         visit.log("rotated the secret of", endpoint.id)
     return visit.redirect("endpoints/show", id=endpoint.id, reveal=1, done="rotate")
 
@@ -103,7 +106,7 @@ def recover(visit: CustomerVisit) -> Reply:
     if hours not in _HOURS:
         raise Refusal(400, "Choose how far back to go.")
     visit.spend("bulk retries")
-    since = timedelta(hours=int(hours))
+    since = 0 if hours == "all" else timedelta(hours=int(hours))
     count = visit.tenant.recover(endpoint.id, since=since, include_succeeded=bool(visit.field("all")))
     visit.log(f"recovered {count} deliveries of", endpoint.id)
     return visit.redirect("endpoints/show", id=endpoint.id, done="recover", count=count)

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
+from datetime import timedelta
 from typing import Any, Self
 
 from webhook_guard.errors import ConfigError
@@ -11,6 +12,7 @@ from webhook_guard.portal.visits import CustomerVisit, Refusal
 from webhook_guard.replies import Reply
 from webhook_guard.sending import settings
 from webhook_guard.sending.subscriptions import Subscription
+from webhook_guard.stores.keys import digest
 
 
 @dataclass
@@ -37,7 +39,7 @@ class Form:
     @classmethod
     def sent(cls, visit: CustomerVisit) -> Self:
         """Read the form that was posted. Types are ticked, or with no catalogue typed."""
-        types = [*visit.form.get("types", ()), *re.findall(r"[^\s,]+", visit.field("patterns"))]
+        types = [*visit.form.get("types", ()), *re.findall(r"""[^\s,;"']+""", visit.field("patterns"))]
         texts = {name: visit.field(name) for name in ("url", "description", "version", "rate", "headers")}
         return cls(types=types, ordered="ordered" in visit.form, removed=visit.form.get("removed", []), **texts)
 
@@ -92,11 +94,16 @@ def add(visit: CustomerVisit) -> Reply:
     def subscribe(chosen: dict[str, Any]) -> Reply:
         _check_room(visit, len(visit.tenant.subscriptions()))
         added = visit.tenant.subscribe(**chosen)
-        try:  # This is judged afterwards, since two requests may have come at once.
+        try:  # This is judged afterwards, since two requests may have come at once, or the tenant have been deleted.
+            visit.require_session()
             earlier = visit.tenant.subscriptions(before=added.id)
+            twin = next((each for each in earlier if (each.url, {*each.types}) == (added.url, {*added.types})), None)
+            if twin and _is_double_click(twin, added):
+                visit.tenant.unsubscribe(added.id)
+                return visit.redirect("endpoints/show", id=twin.id, reveal=1, done="add")
             _check_room(visit, len(earlier))
             with settings.field("url"):
-                if any((each.url, set(each.types)) == (added.url, set(added.types)) for each in earlier):
+                if twin:
                     raise ConfigError("you already have an endpoint with this URL and these events")
         except (ConfigError, Refusal):
             visit.tenant.unsubscribe(added.id)
@@ -110,6 +117,8 @@ def add(visit: CustomerVisit) -> Reply:
 def save(visit: CustomerVisit) -> Reply:
     """Change an endpoint."""
     endpoint = visit.endpoint()
+    if visit.query.get("seen", _edition(endpoint)) != _edition(endpoint):  # Saving would undo another's change.
+        return visit.redirect("endpoints/show", id=endpoint.id, done="stale")
 
     def update(chosen: dict[str, Any]) -> Reply:
         visit.tenant.update(endpoint.id, **chosen)
@@ -143,11 +152,22 @@ def _page(
         endpoint=endpoint,
         form=form,
         errors=errors or {},
+        seen=endpoint and _edition(endpoint),
         choices=dict(sorted((patterns | {each.name: each.description for each in catalogue}).items()))
         if len(catalogue)
         else None,
         versions=versions,
     )
+
+
+def _edition(endpoint: Subscription) -> str:
+    """Return text that changes with what the form shows of an endpoint."""
+    return digest(astuple(Form.of(endpoint)), 4)
+
+
+def _is_double_click(first: Subscription, second: Subscription) -> bool:
+    is_alike = (Form.of(first), first.headers) == (Form.of(second), second.headers)
+    return is_alike and second.created_at - first.created_at < timedelta(seconds=10)
 
 
 def _check_room(visit: CustomerVisit, count: int) -> None:

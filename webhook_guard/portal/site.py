@@ -7,6 +7,7 @@ session for another.
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from urllib.parse import parse_qs, urlsplit
 
 from webhook_guard.concurrency import Runner, SharedPool
@@ -15,7 +16,7 @@ from webhook_guard.log import logger, printable
 from webhook_guard.pages.rendering import Renderer, Visit
 from webhook_guard.pages.routing import View, Views, base_of, query_of
 from webhook_guard.portal import deliveries, endpoints, events, forms, words
-from webhook_guard.portal.visits import CustomerVisit, Refusal
+from webhook_guard.portal.visits import NOT_SIGNED_IN, CustomerVisit, Refusal
 from webhook_guard.receiving.exchange import Exchange
 from webhook_guard.receiving.routes import REST, parameters_of
 from webhook_guard.replies import Reply
@@ -94,12 +95,11 @@ class Portal:
                 return await runner.block(self._enter, exchange, visit)
             session = await runner.block(self._session_of, exchange)
             if session is None or tag not in ("", _tag_of(session)):
-                return visit.leave(self._return_url) if self._return_url else visit.error(403, _ENDED)
+                return self._turn_away(exchange, visit)
             visit = replace(visit, base=f"{base}/{_tag_of(session)}", has_menu=True)
             view, form = self._views.choose(exchange, route), await _read_form(exchange)
-            return await runner.wait(
-                runner.start(self._show, view, visit, session, form, exchange.method, pool=_THREADS.of(session.tenant))
-            )
+            show = partial(self._show, view, visit, session, form, exchange)
+            return await runner.wait(runner.start(show, pool=_THREADS.of(session.tenant)))
         except Refusal as refusal:
             return visit.error(refusal.status, str(refusal))
         except NotFound:
@@ -113,7 +113,7 @@ class Portal:
     def _enter(self, exchange: Exchange, visit: Visit) -> Reply:
         """Swap a link for a cookie, and leave at once, so that the token does not stay in the address."""
         if not (redeemed := sessions.redeem(self._transmitter.engine().opened(), visit.query.get("token", ""))):
-            return visit.leave(self._return_url) if self._return_url else visit.error(403, _ENDED)
+            return self._turn_away(exchange, visit)
         token, session = redeemed
         is_https = (
             exchange.is_https or self.url.startswith("https:") or exchange.headers.get("x-forwarded-proto") == "https"
@@ -121,19 +121,34 @@ class Portal:
         cookie = f"{_COOKIE}={token}; Path={visit.base or '/'}; Max-Age={sessions.LASTS}; HttpOnly; SameSite=Lax"
         return visit.leave(f"{visit.base}/{_tag_of(session)}/endpoints", {"set-cookie": cookie + "; Secure" * is_https})
 
+    def _turn_away(self, exchange: Exchange, visit: Visit) -> Reply:
+        if exchange.method == "POST":  # The way back may sign the person in again, as if all had gone well.
+            return visit.error(403, NOT_SIGNED_IN)
+        return visit.leave(self._return_url) if self._return_url else visit.error(403, _ENDED)
+
     def _session_of(self, exchange: Exchange) -> Session | None:
         tokens = _TOKENS.findall(exchange.headers.get("cookie", ""))
         return sessions.find(self._transmitter.engine().opened(), tokens[0]) if tokens else None
 
     def _show(
-        self, view: View[CustomerVisit], visit: Visit, session: Session, form: Mapping[str, list[str]], method: str
+        self, view: View[CustomerVisit], visit: Visit, session: Session, form: dict[str, list[str]], exchange: Exchange
     ) -> Reply:
-        transmitter = self._transmitter
-        whose = (transmitter, session, Tenant(transmitter, session.tenant), form, self._max_endpoints)
-        customers = CustomerVisit(visit.renderer, visit.base, visit.route, visit.query, *whose)
-        if method == "POST":
-            customers.require_write()
-        return view(customers)
+        signed_in = CustomerVisit(
+            visit.renderer,
+            visit.base,
+            visit.route,
+            visit.query,
+            transmitter=self._transmitter,
+            session=session,
+            is_signed_in=lambda: self._session_of(exchange) is not None,
+            tenant=Tenant(self._transmitter, session.tenant),
+            form=form,
+            max_endpoints=self._max_endpoints,
+        )
+        if exchange.method == "POST":
+            signed_in.require_write()
+            signed_in.require_session()  # The form may have been slow to arrive.
+        return view(signed_in)
 
 
 def _tag_of(session: Session) -> str:

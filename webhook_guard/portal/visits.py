@@ -1,6 +1,6 @@
 """A request of a customer who has a session."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
@@ -17,6 +17,9 @@ from webhook_guard.sending.transmitter import Transmitter
 
 # How many of each a tenant may ask for in any ten minutes.
 _QUOTAS, _PER = {"examples": 30, "bulk retries": 10, "retries": 200, "changes": 200}, 600.0
+NOT_SIGNED_IN = (
+    "Nothing was changed, since your session has ended or is now for another account. Go back, and try again."
+)
 
 
 class Refusal(Exception):
@@ -33,6 +36,7 @@ class CustomerVisit(Visit):
 
     transmitter: Transmitter
     session: Session
+    is_signed_in: Callable[[], bool]  # Asks the store again.
     tenant: Tenant
     form: Mapping[str, list[str]]
     max_endpoints: int
@@ -57,6 +61,11 @@ class CustomerVisit(Visit):
         """Refuse a read-only session."""
         if self.session.read_only:
             raise Refusal(403, "You can look at these webhooks, but you cannot change them or see their secrets.")
+
+    def require_session(self) -> None:
+        """Refuse a session that has ended since the request began."""
+        if not self.is_signed_in():
+            raise Refusal(403, NOT_SIGNED_IN)
 
     def spend(self, what: Literal["examples", "bulk retries", "retries", "changes"]) -> None:
         """Count one more of these for the tenant, or refuse it."""

@@ -49,14 +49,14 @@ def delete_latecomers(engine: Engine, orphans: Iterable[Row]) -> None:
 def _delete_deliveries(engine: Engine, column: str, before: float) -> bool:
     """Return whether any was running. Those of a new subscription are spared, since a tenant may come back."""
     query = Query(OUTBOX, spellings(STATUSES), tenant=column, before=(before, ""), limit=PAGE)
-    was_running, has_more = False, True
-    while has_more:  # One that changes its status between two reads is passed over.
-        has_more = False
+    was_running, look_again = False, True
+    while look_again:  # One that changes its status between two reads is passed over.
+        look_again = False
         for rows in pages_of(engine.store, query):
             living = {row.key for row in engine.store.get(list({row.queue for row in rows}))}
             records = [Record.read(row) for row in rows if row.queue not in living]
             if edits := [Edit(each.row.key, partial(_remove, each.row.key), each.row, each.gates) for each in records]:
-                was_running, has_more = any(engine.commit(edits).result()) or was_running, True
+                was_running, look_again = any(engine.commit(edits).result()) or was_running, True
     return was_running
 
 

@@ -32,7 +32,9 @@ def key_of(purpose: Purpose, name: object) -> str:
 
 def new_row(purpose: Purpose, name: object, tenant: str | None, expires: float, value: Any, queue: str = "") -> Row:
     """Make a row that holds `value`."""
-    row = Row(key_of(purpose, name), _ALL.kind, expires, queue, tenant=tenant and tenant_column(tenant))
+    row = Row(
+        key_of(purpose, name), _ALL.kind, expires, queue, tenant=None if tenant is None else tenant_column(tenant)
+    )
     return row.changed(purpose, json.encode(value).decode())
 
 

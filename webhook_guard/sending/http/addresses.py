@@ -59,7 +59,9 @@ class AddressPolicy:
 
         url = url.strip("\ufeff \t\r\n") if isinstance(url, str) else ""
         if len(url) > MAX_URL_LENGTH or not url.isprintable() or " " in url or "\\" in url:
-            raise InvalidURL(f"a URL holds no spaces or backslashes, and at most {MAX_URL_LENGTH} characters")
+            raise InvalidURL(
+                f"a URL holds no spaces, backslashes or invisible marks, and at most {MAX_URL_LENGTH} characters"
+            )
         try:
             parsed = URL(url)
             # yarl would rewrite escapes such as %2F, which breaks a URL that is itself signed.
@@ -67,7 +69,7 @@ class AddressPolicy:
             host, port = (parsed.raw_host or "").rstrip("."), parsed.port
             host.encode("idna")  # This raises for a name that no resolver would take.
         except (ValueError, IndexError):
-            raise InvalidURL("the URL does not parse") from None
+            raise InvalidURL("the URL's host or port is not valid") from None
         if parsed.scheme not in self._schemes or not host or not port or ("%" in host and ":" not in host):
             raise InvalidURL(f"the URL must start with {' or '.join(f'{s}://' for s in self._schemes)} and name a host")
         if parsed.raw_user or parsed.raw_password:
