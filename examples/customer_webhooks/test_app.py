@@ -44,7 +44,7 @@ def signed_in(world, user):
 def test_paying_an_invoice_sends_a_message(world):
     with capture(world.sender) as sent:
         signed_in(world, "ann@example.com").post("/invoices/7/pay", json={"total": 100})
-    assert [(each.type, each.tenant, each.data.total) for each in sent] == [("invoice.paid", "acme", 100)]
+    assert [(each.type, each.tenant, each.data["total"]) for each in sent] == [("invoice.paid", "acme", 100)]
 
 
 def test_each_customer_sees_only_their_own_endpoints(world):
