@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Coroutine
-from functools import partial
 from typing import Any
 
 from webhook_guard.concurrency import LoopRunner, give_way
@@ -19,7 +18,7 @@ from webhook_guard.log import logger
 # Jobs this quick earn their share a larger next claim, so fast work goes in batches and slow work is not hoarded.
 _QUICK = 0.05
 _MOST_AHEAD = 1024
-_MOST_OFFERED = 128
+_MOST_OFFERED = 256
 _SECONDS_AHEAD = 0.25
 _LONGEST_HOARD = 2.0
 _SLOW_FAILURE = 1.0
@@ -103,13 +102,13 @@ class Slots:
         task = self._runner.loop.create_task(self._run(claim))
         self.tasks[task] = claim
         # A task that is cancelled before it starts runs no `finally`, so this is a callback.
-        task.add_done_callback(partial(Slots._on_finished, self, claim))
+        task.add_done_callback(self._on_finished)
 
     def spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
         """Run something that takes no slot, but that stopping must wait for."""
         task = self._runner.loop.create_task(coroutine)
         self.tasks[task] = None
-        task.add_done_callback(partial(Slots._on_finished, self, None))
+        task.add_done_callback(self._on_finished)
 
     def give_back(self) -> None:
         """Release the claims that have not started."""
@@ -139,6 +138,7 @@ class Slots:
         # The commit that ends a job in a line may as well lease the next. Many lines are quicker claimed together.
         if wait or not (claimer and self._free > 0 and len(self.tasks) <= _FEW and last.hand_on(claimer.admit)):
             await self._attempt(claim, wait)
+            self._release_slot(claim, asyncio.current_task())  # The task's callback comes a turn of the loop later.
             return False
         heirs: list[Lease] = []
         try:
@@ -172,21 +172,24 @@ class Slots:
         elif self._throttled:
             self._throttled.pop(share, None)
 
-    def _on_finished(self, claim: Claim | None, task: asyncio.Task[Any]) -> None:
-        del self.tasks[task]
+    def _on_finished(self, task: asyncio.Task[Any]) -> None:
+        claim, has_heir = self.tasks[task], False
         if task.cancelled():
             abandon([claim] if claim else [])
         elif error := task.exception():
             logger.error("a job's task failed", exc_info=error)
+        else:
+            has_heir = task.result()
         if claim:
-            self._release_slot(claim.share, task)
-        if claim and claim is self._apart:
-            self._apart, self._ahead.has_gone_quiet = None, True
-        has_heir = not task.cancelled() and not task.exception() and task.result()
+            self._release_slot(claim, task)
+        del self.tasks[task]
         if (self.wants_more and not has_heir) or not self.tasks:
             self._on_room()
 
-    def _release_slot(self, share: str, task: asyncio.Task[Any]) -> None:
+    def _release_slot(self, claim: Claim, task: Any) -> None:
+        self.tasks[task], share = None, claim.share
+        if claim is self._apart:
+            self._apart, self._ahead.has_gone_quiet = None, True
         if task in self._overdue:
             self._overdue.remove(task)
         else:
