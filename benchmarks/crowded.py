@@ -53,7 +53,7 @@ def _portal_views(url: str, count: int) -> Views:
     subscription = tenant.subscribe("https://example.com/hooks")
     tenant.send("invoice.paid", events.invoice(1024))
     tenant.outbox.discard(status="pending")
-    _multiply(store, *store.get([tenant.outbox.list()[0].key]), count - 1)
+    _multiply(store, *store.get([tenant.outbox.list()[0].ref]), count - 1)
     vacuum(url)
     client = httpx.Client(transport=httpx.WSGITransport(WSGIMiddleware(None, sender)), base_url="https://app")
     home = client.get(tenant.portal_link("bench"), follow_redirects=True).raise_for_status()

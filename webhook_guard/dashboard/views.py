@@ -159,14 +159,8 @@ def _file_name(box: Box, entry: Entry) -> str:
 
 
 def _summary(box: Box) -> dict[str, Any]:
-    latest = box.log.list(limit=_LATEST)
-    return {
-        "box": box,
-        "counts": box.log.counts(),
-        "chart": chart(box.log.history()),
-        "latest": latest,
-        "queues": box.queues(latest),
-    }
+    latest, (counts, history) = box.log.list(limit=_LATEST), box.log._census()
+    return {"box": box, "counts": counts, "chart": chart(history), "latest": latest, "queues": box.queues(latest)}
 
 
 def _obstacles(box: Box, filters: dict[str, str]) -> list[tuple[Box, Problem]]:

@@ -28,6 +28,7 @@ from webhook_guard.stores.edits import Edit
 
 # It is told from time to time how many entries have been dealt with.
 Progress: TypeAlias = Callable[[int], object] | None
+History = list[tuple[datetime, dict[str, int]]]
 
 
 class JobLog(ABC):
@@ -97,13 +98,22 @@ class JobLog(ABC):
         """Return how many entries have each status."""
         return {status: counts[0] for status, counts in self._counts(ALL_TIME).items()}
 
-    def history(self, span: Duration = DAY, buckets: int = 24) -> builtins.list[tuple[datetime, dict[str, int]]]:
+    def history(self, span: Duration = DAY, buckets: int = 24) -> History:
         """Cut the last `span` into `buckets`, and return the start of each with the statuses of what arrived in it."""
+        edges = self._edges(span, buckets)
+        return _periods(edges, self._counts(edges))
+
+    def _census(self) -> tuple[dict[str, int], History]:
+        """Return both `counts()` and `history()`, for the price of one."""
+        edges = self._edges(DAY, 24)
+        counts = self._counts([ALL_TIME[0], *edges, ALL_TIME[1]])
+        recent = {status: each[1:-1] for status, each in counts.items()}
+        return {status: sum(each) for status, each in counts.items()}, _periods(edges, recent)
+
+    def _edges(self, span: Duration, buckets: int) -> Sequence[float]:
         width = seconds(span, "span") / positive(buckets, "buckets")
         end = (self._engine.now() // width + 1) * width
-        edges = [end - width * n for n in range(buckets, -1, -1)]
-        counts = self._counts(edges)
-        return [(utc(edges[n]), {status: each[n] for status, each in counts.items()}) for n in range(buckets)]
+        return [end - width * n for n in range(buckets, -1, -1)]
 
     def backlog(self) -> tuple[int, float]:
         """Return how many entries have a pending job, and for how many seconds the most overdue job has been due."""
@@ -324,3 +334,7 @@ def total(counts: Iterable[int], progress: Progress) -> int:
         if progress:
             progress(so_far)
     return so_far
+
+
+def _periods(edges: Sequence[float], counts: Mapping[str, Sequence[int]]) -> History:
+    return [(utc(start), {status: each[n] for status, each in counts.items()}) for n, start in enumerate(edges[:-1])]

@@ -1,7 +1,7 @@
 """The PostgreSQL store."""
 
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 from zlib import crc32
@@ -12,7 +12,7 @@ from webhook_guard import transactions
 from webhook_guard.stores.postgres_connections import PostgresConnections
 from webhook_guard.stores.protocol import Busy, Row
 from webhook_guard.stores.sql import SQLStore
-from webhook_guard.stores.sql_schema import BODIES, META, Tables
+from webhook_guard.stores.sql_schema import BODIES, COLUMNS, META, Tables
 from webhook_guard.stores.sql_writes import Connection, SQLTransaction, update_rows, update_values
 
 _SCHEMA_LOCK = 0x7767_7363
@@ -42,6 +42,17 @@ class _Transaction(SQLTransaction):
             return super().among(names)
         # One list, since planning a placeholder for each name costs more than the reading.
         return iter([("= ANY (ARRAY(SELECT json_array_elements_text(?::json)))", [json.encode(names).decode()])])
+
+    def first_due(self, kind: str, quotas: Mapping[str, int], until: float, locking: str = "") -> list[Row]:
+        if len(quotas) < _MANY:
+            return super().first_due(kind, quotas, until, locking)
+        # One query for all the lanes, for the same reason.
+        sql = f"""
+            SELECT found.* FROM json_each_text(?::json) AS asked (name, quota), LATERAL (
+                SELECT {COLUMNS} FROM {self.rows} WHERE kind = ? AND lane = name AND due <= ?
+                ORDER BY due LIMIT quota::int {locking}
+            ) AS found"""
+        return self.select(sql, [json.encode(quotas).decode(), kind, until])
 
     def update(self, updates: Sequence[tuple[Row, Row]], are_locked: bool) -> int:
         source = _CHANGES
