@@ -22,6 +22,9 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 for variable in EPHEMERAL_HOSTS:
     os.environ.pop(variable, None)
 
+# Hundreds of programs are started, and each would compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 # A shell's background job ignores Ctrl-C, and the programs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -68,7 +71,7 @@ def installed():
 
 @pytest.fixture(scope="session")
 def postgres():
-    with installed(), servers.Postgres() as server:
+    with installed(), servers.Postgres("fsync=off") as server:
         yield server
 
 

@@ -240,12 +240,10 @@ class ProviderContract:
                 assert len(self.signed_positions(signed.body)) < len(signed.body)
                 assert [(event.type, event.id) for event in events] == [(self.type or "", self.id)]
 
-    @pytest.mark.parametrize("blank", ["", "  ", b"", "whsec_", [], None, "one of two"])
-    def test_blank_keys(self, blank):
-        if blank is None and self.fetches_keys:
-            blank = [None]
-        with pytest.raises(ConfigError):
-            self.make([self.keys()[1], ""] if blank == "one of two" else blank)
+    def test_blank_keys(self):
+        for blank in ["", "  ", b"", "whsec_", [], [None] if self.fetches_keys else None, [self.keys()[1], ""]]:
+            with pytest.raises(ConfigError):
+                self.make(blank)
 
     def test_a_pasted_key_may_end_in_a_newline(self):
         _, signed = self.genuine()

@@ -314,8 +314,8 @@ def _stop_workers() -> None:
         while time.monotonic() < deadline and any(supervisor._is_stopping() for supervisor in running):
             time.sleep(0.01)
 
-    with suppress(RuntimeError, KeyboardInterrupt):
+    with suppress(RuntimeError, KeyboardInterrupt, SystemExit):
         try:
             wait(GRACE)
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, SystemExit):  # gunicorn turns Ctrl-C into the second.
             wait(0)

@@ -91,7 +91,7 @@ class CatchUp:
         if since < (first := min([max(checkpoint.first_seen, checkpoint.until - OVERLAP), *firsts])) and not force:
             raise ConfigError(
                 f"{endpoint.path} has stored nothing from before {when(first)}, and other code may have handled such "
-                "events. To run them anyway, use force"
+                "events. To run them anyway, use force=True or --force"
             )
 
     def run_now(self, terms: Terms) -> int:
