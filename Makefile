@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 STORES ?= sqlite postgres redis
 
-.PHONY: test demo demo-serve lint bench crash-test
+.PHONY: test test-slow demo demo-serve lint bench crash-test
 
 test: .venv/test.installed
-	$(BIN)/python -m pytest -q -n 3 --dist worksteal
+	$(BIN)/python -m pytest -q -n 3 --dist worksteal -m "not slow"
+
+test-slow: .venv/test.installed
+	$(BIN)/python -m pytest -q -n 3 --dist worksteal -m slow
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/demo.py

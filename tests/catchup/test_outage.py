@@ -17,6 +17,8 @@ from tests.servers import free_port, wait_until
 from webhook_guard import WebhookGuard, WSGIMiddleware, catchup, providers
 from webhook_guard.stores import open_store
 
+pytestmark = pytest.mark.slow
+
 HOUR, SECRET = 3600, "whsec_played"
 
 

@@ -17,6 +17,8 @@ from tests.crash.harness import LEASE, Cluster, kill_and_pause, request
 from tests.jobs.rig import PATH, signed
 from webhook_guard import WebhookGuard
 
+pytestmark = pytest.mark.slow
+
 EVENTS = 300
 
 

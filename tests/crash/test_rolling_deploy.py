@@ -20,6 +20,8 @@ from webhook_guard import WebhookGuard
 from webhook_guard.receiving.releases import Roster, roster_key
 from webhook_guard.stores import open_store
 
+pytestmark = pytest.mark.slow
+
 APP = "tests.crash.deployed"
 SENDERS = 3
 

@@ -7,6 +7,8 @@ from playwright.sync_api import expect
 
 from tests.dashboard.hosting import MARKUP, PASSWORD, https_proxy, post_event, press, serving
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["asgi-memory", "asgi-postgres-proxy", "wsgi-postgres-proxy"])
 def setting(request):

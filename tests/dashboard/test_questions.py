@@ -17,6 +17,8 @@ from tests.dashboard.hosting import MARKUP, PASSWORD, SECRET, navigate, post_bod
 from tests.servers import Process, free_port
 from webhook_guard import RetryPolicy, WebhookGuard, providers
 
+pytestmark = pytest.mark.slow
+
 DAY = 86_400
 WRONG = {"X-Signature": "00" * 32}
 

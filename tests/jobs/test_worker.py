@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import threading
-import time
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from unittest.mock import Mock
@@ -78,7 +77,7 @@ def test_a_separate_worker_hears_of_work_without_a_poll(new_guard, monkeypatch, 
 def test_a_dozing_worker_still_keeps_a_retrys_time(new_guard, monkeypatch, redis):
     monkeypatch.setattr("webhook_guard.jobs.worker._DOZE_AFTER", -3600)
     monkeypatch.setattr("webhook_guard.jobs.worker._LONGEST_DOZE", 3600)
-    guard = new_guard(redis.fresh_url(), worker=True, retry=RetryPolicy([0.05]), clock=time.time)
+    guard = new_guard(redis.fresh_url(), worker=True, retry=RetryPolicy([0.05]))
     endpoint_of(guard).on("*", name="once_more", background=True)(lambda event: 1 / (event.attempt - 1))
     post(guard, "1")
     wait_until(lambda: outcomes(guard, "1") == ["failed", "succeeded"])
@@ -122,7 +121,7 @@ def test_a_job_that_is_handed_to_a_worker_as_it_stops_is_given_back(store_url, n
 
 
 def test_a_new_job_is_not_handed_past_a_backlog(new_guard, clock, flowing):
-    guard, order, gates = new_guard(worker=False, concurrency=1), [], {"0": threading.Event(), "1": threading.Event()}
+    guard, order, gates = new_guard(concurrency=1, clock=clock), [], {"0": threading.Event(), "1": threading.Event()}
 
     @endpoint_of(guard).on("*", background=True)
     def note(event):

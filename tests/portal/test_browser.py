@@ -13,6 +13,8 @@ from tests.jobs.rig import ROOT
 from tests.portal.product import new_sender
 from tests.servers import Process, free_port, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["fastapi", "flask", "django", "replicas"])
 def site(request, tmp_path, new_subscriber):

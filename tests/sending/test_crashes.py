@@ -12,6 +12,8 @@ import pytest
 from tests.sending import crashing
 from tests.servers import Process, free_port, wait_until
 
+pytestmark = pytest.mark.slow
+
 ROUNDS, BATCH = 3, 60
 
 

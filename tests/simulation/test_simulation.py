@@ -22,6 +22,8 @@ from tests.conftest import Clock
 from tests.simulation.world import DAY, LEASE, LIVE, RETRY, TASK, Code, Handler, Replica, Run, Sent, World
 from webhook_guard.stores import Query
 
+pytestmark = pytest.mark.slow
+
 LINE, LIMIT = "earlier jobs with the same key", "room under its limit"
 PATIENCE = 300
 UNFINISHED = ("pending", "running")

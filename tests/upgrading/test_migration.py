@@ -28,6 +28,8 @@ from webhook_guard.cli import main
 from webhook_guard.stores import open_store
 from webhook_guard.upgrade import migration
 
+pytestmark = pytest.mark.slow
+
 # The releases whose migration reads every event. That of format 2 reads only tickets.
 READ_WHOLE = [FORMAT_1]
 FILLED = 5000  # About five steps.
