@@ -50,6 +50,7 @@ def released_examples():
 
 
 @pytest.mark.parametrize("blocks", list(released_examples()))
+@pytest.mark.slow
 def test_the_examples_of_the_released_docs_still_run(blocks, tmp_path):
     run_examples(blocks, tmp_path)
 

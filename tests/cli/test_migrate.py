@@ -29,6 +29,7 @@ def listed_refs(run, url):
     return {each["ref"] for each in json.loads(run("events", "list", "--store", url, "-n", 1000, "--json").stdout)}
 
 
+@pytest.mark.slow
 def test_other_commands_refuse_format_1_until_it_is_migrated(run, store_url, monkeypatch):
     format_1.load(store_url, "127.0.0.1:1")
     write_app(f"guard = make_guard({store_url!r})\nsender = make_sender({store_url!r})")

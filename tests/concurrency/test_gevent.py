@@ -39,6 +39,7 @@ SERVERS = {
     ],
     indirect=["store_url"],
 )
+@pytest.mark.slow
 def test_pages_are_served_while_every_kind_of_handler_runs(framework, patched, store_url, tmp_path):
     port, (patch, command) = free_port(), SERVERS[patched]
     settings = {"FRAMEWORK": framework, "PATCH": patch, "PORT": str(port), "WEBHOOK_GUARD_STORE": store_url}

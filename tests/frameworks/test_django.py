@@ -153,6 +153,7 @@ def test_the_test_clients_and_the_kit_inside_a_test_case(kind, request, tmp_path
     assert "Ran 0 tests" not in result.stderr
 
 
+@pytest.mark.slow
 def test_a_site_with_tenants(postgres):
     site = "tests.frameworks.tenant_site"
     variables = environment(postgresql(postgres.fresh_url()), DJANGO_SETTINGS_MODULE=f"{site}.settings")

@@ -68,6 +68,7 @@ def work(guard, endpoint, turn):
 """
 
 
+@pytest.mark.slow
 def test_jobs_that_were_claimed_beside_the_guilty_one_lose_no_attempt(store_url, new_guard, clock):
     queue(guard := new_guard(store_url, clock=clock), map(str, range(300)))
     assert in_turns(7, POISON_AMONG_QUICK_JOBS, store_url, clock) == [KILLED] * 6 + ["0"]
@@ -87,6 +88,7 @@ def work(guard, endpoint, turn):
 
 
 @pytest.mark.parametrize("poisons", [["poison"], ["poison1", "poison2", "poison3"]], ids=["one", "three"])
+@pytest.mark.slow
 def test_a_slow_job_survives_poison_events(url, new_guard, clock, poisons):
     queue(guard := new_guard(url, clock=clock), ["slow", *poisons])
     assert in_turns(3 + 5 * len(poisons), POISON_BESIDE_A_SLOW_JOB, url, clock)[-1] == "0"

@@ -116,6 +116,7 @@ for turn in range(7):
 
 
 @pytest.mark.parametrize("retries", [0, 2])
+@pytest.mark.slow
 def test_a_job_that_kills_its_process_dies_alone(store_url, new_guard, clock, retries):
     guard = new_guard(store_url, retry=RetryPolicy([1] * retries), clock=clock)
     endpoint_of(guard, background=True).on("*", name="handle")(lambda event: None)

@@ -541,6 +541,7 @@ def test_past_a_hundred_one_counts_the_rest_and_the_hook_hears_of_each(senders, 
     assert (len(worst), rest.kind, rest.count, len(rest.entries()), len(fleet.told)) == (100, "disabled", 3, 3, 103)
 
 
+@pytest.mark.slow
 def test_a_healthy_app_has_no_problem_through_a_deploy_and_a_day(new_app, clock):
     def release(*more):
         app = new_app().handler("ledger", serial="key").handler("audit", background=True)

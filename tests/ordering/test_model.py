@@ -7,6 +7,7 @@ import asyncio
 import itertools
 import os
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -162,6 +163,7 @@ class Machine(RuleBasedStateMachine):
         self.app.guard.close()
 
 
+@pytest.mark.slow
 def test_the_store_keeps_to_the_model(store_url):
     def fresh_url():
         name = f"example{next(numbers)}"

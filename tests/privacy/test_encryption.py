@@ -186,6 +186,7 @@ WebhookGuard(sys.argv[1], encryption_key=NEW).reencrypt(progress=lambda count: o
 """
 
 
+@pytest.mark.slow
 def test_reencrypt_survives_a_kill_while_events_arrive_in_flat_memory(new_shop, store_url):
     old, filler = new_shop(), "x" * 20_000
     for number in range(600):

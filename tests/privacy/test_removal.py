@@ -30,6 +30,7 @@ def quietly(caplog):
     ending=st.sampled_from(["search", "params", "retention"]),
     under_way=st.sampled_from([None, "reply", "fail", "later"]),
 )
+@pytest.mark.slow
 def test_nothing_of_a_person_stays_in_the_inbox(store_url, clock, history, ending, under_way):
     shop, run = Shop(store_url, clock, retention=Retention(dead=10 * DAY)), next(numbers)
     for number, (type, who, pause) in enumerate([("fill", MARKER, 0), *history]):
@@ -59,6 +60,7 @@ def test_nothing_of_a_person_stays_in_the_inbox(store_url, clock, history, endin
     history=st.lists(st.tuples(st.sampled_from([200, 500, 410, "unsubscribe", "disable"]), PAUSES), max_size=5),
     is_under_way=st.booleans(),
 )
+@pytest.mark.slow
 def test_nothing_of_a_deleted_tenant_stays(new_sender, subscriber, store_url, clock, settings, history, is_under_way):
     sender = new_sender(store=store_url)
     sender.on_problem(lambda problem: None)

@@ -50,6 +50,7 @@ def statuses(sender):
 
 
 @pytest.mark.parametrize("status", [403, 407])
+@pytest.mark.slow
 def test_a_proxy_that_refuses_everybody_is_our_fault_until_it_is_mended(
     new_process, store_url, proxy, subscriber, clock, status
 ):

@@ -30,6 +30,7 @@ def test_a_key_that_was_used_with_its_quotation_marks_can_be_rotated_out(new_sen
     assert after.subscription(subscription.id).secret == subscription.secret
 
 
+@pytest.mark.slow
 def test_released_urls_are_encrypted_only_by_a_process_that_has_their_key(new_sender, store_url, subscriber):
     format_1.load(store_url, f"127.0.0.1:{subscriber.port}")
     wrong, right = (new_sender(store=store_url, encryption_key=letter * 32) for letter in "xk")

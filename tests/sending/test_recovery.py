@@ -130,6 +130,7 @@ def test_a_subscriber_that_always_hangs_up_gets_one_free_post_and_no_more(impati
 
 
 @pytest.mark.parametrize("change", ["ordered", "enabled"])
+@pytest.mark.slow
 def test_a_message_sent_while_a_long_backlog_is_put_in_line_arrives_last(
     new_sender, subscriber, clock, monkeypatch, change
 ):

@@ -69,6 +69,7 @@ def test_the_worker_waits_out_an_outage(store_url, queue_in, caplog):
 
 
 @networked
+@pytest.mark.slow
 def test_a_connection_that_never_answers_is_replaced(store_url, queue_in, monkeypatch):
     monkeypatch.setattr("webhook_guard.stores.postgres_connections._LONGEST_SILENCE", 1)
     with Relay(store_url + "?socket_timeout=1" * store_url.startswith("redis")) as relay:
@@ -241,6 +242,7 @@ def test_unwritable_sqlite(script):
         assert "store.db" in os.listdir(folder)
 
 
+@pytest.mark.slow
 def test_locked_postgres(postgres, queue_in):
     guard = queue_in(url := postgres.fresh_url())
     assert post(guard, "a") == QUEUED
