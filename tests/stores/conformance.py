@@ -313,6 +313,7 @@ class StoreContract:
         assert guard.inbox.get(text).status == "dead"
         assert len(guard.inbox.list(type=text)) == 2
 
+    @pytest.mark.slow
     def test_the_guard_agrees_with_a_simple_model(self, store):
         run_state_machine_as_test(
             lambda: GuardMachine(store),
