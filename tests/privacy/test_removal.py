@@ -24,7 +24,7 @@ def quietly(caplog):
     caplog.set_level(logging.CRITICAL, "webhook_guard")
 
 
-@settings(max_examples=12)
+@settings(max_examples=max(12, settings().max_examples // 200))
 @given(
     history=st.lists(st.tuples(st.sampled_from(["reply", "fail", "later", "fill"]), PEOPLE, PAUSES), max_size=6),
     ending=st.sampled_from(["search", "params", "retention"]),
@@ -54,7 +54,7 @@ def test_nothing_of_a_person_stays_in_the_inbox(store_url, clock, history, endin
     shop.guard.close()
 
 
-@settings(max_examples=12)
+@settings(max_examples=max(12, settings().max_examples // 200))
 @given(
     settings=st.lists(st.sampled_from([{}, {"ordered": True}, {"rate": 1}]), min_size=1, max_size=3),
     history=st.lists(st.tuples(st.sampled_from([200, 500, 410, "unsubscribe", "disable"]), PAUSES), max_size=5),

@@ -86,7 +86,7 @@ def test_our_headers_cannot_be_replaced_in_any_spelling():
                 headers({spelling: "v"})
 
 
-@settings(derandomize=True, max_examples=200, deadline=None)
+@settings(max_examples=max(200, settings().max_examples))
 @given(
     st.recursive(
         st.none() | st.booleans() | st.integers() | st.floats() | st.binary() | st.text(st.characters()),

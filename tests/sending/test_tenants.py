@@ -64,7 +64,7 @@ def test_the_calls_cover_every_method(sender):
     assert public == {*CALLS, "delete", "name", "outbox", "retention"}
 
 
-@settings(max_examples=8)
+@settings(max_examples=max(8, settings().max_examples // 200))
 @given(st.permutations(list(CALLS)), st.randoms(use_true_random=False))
 def test_two_tenants_are_apart_through_every_method(new_sender, subscriber, clock, order, random):
     sender = new_sender(store="memory://", retry=RetryPolicy([]))
