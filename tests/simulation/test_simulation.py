@@ -159,7 +159,9 @@ class Simulation(RuleBasedStateMachine):
             return
         name, before = f"busy{len(self.world.sent)}", len(self.world.runs)
         self.deliver(which, "A", [("sent", f"{name}-{n}", f"{name}-{n}", 1, []) for n in range(2)])
-        for turn in range(16):  # More comes in than the worker can do, and one key changes every time.
+        # More comes in than the worker can do, and one key changes every time. Under a limit the two before it take
+        # their turns first, each behind what the other handlers have queued by then.
+        for turn in range(48):
             self.deliver(which, shop, [("sent", name, name, turn + 1, [])])
             self.deliver(which, shop, [("sent", f"{name}+{turn}", f"{name}+{turn}", 1, [])])
             self.run_one(which, 2)
@@ -180,7 +182,8 @@ class Simulation(RuleBasedStateMachine):
         for _ in range(4 * len(self.jobs()) + 1):
             if not any(job.state in UNFINISHED for _, job in self.jobs()):
                 return
-            self.drain(which, 3602, crashes=False)
+            last_task = max(sent.task_at or 0 for sent in self.world.sent.values())
+            self.drain(which, max(3602, last_task - self.clock.now), crashes=False)
         raise AssertionError([(entry.id, job) for entry, job in self.jobs() if job.state in UNFINISHED])
 
     # The operator.
