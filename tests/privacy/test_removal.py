@@ -89,6 +89,7 @@ def test_nothing_of_a_deleted_tenant_stays(new_sender, subscriber, store_url, cl
     clock.advance(4000)
     sender.drain()
     assert (subscriber.requests, sender.problems()) == ([], [])
+    kept.delete()  # Or what it holds would die in a later example.
     sender.close()
 
 
