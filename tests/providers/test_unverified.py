@@ -73,6 +73,7 @@ def test_the_presets_that_parse_first_are_found():
 def test_a_forged_body_is_refused_cheaply(name):
     provider, signed = forged(name)
     inflated = 4 * provider.max_unverified_size if name in SIGN_BEFORE_COMPRESSING else 0
+    copies = 20 if name == "plivo" else 12  # It builds its message in steps, and one emoji widens each fourfold.
     for content_type in CONTENT_TYPES:  # The first use imports the parsers.
         refusal(provider, signed.body, {**signed.headers, "Content-Type": content_type}, signed.url)
 
@@ -85,10 +86,11 @@ def test_a_forged_body_is_refused_cheaply(name):
     )
     @example(shape="part headers", size=250 * KIB, content_type="multipart/form-data; boundary=b", coding=None)
     @example(shape="folded header", size=250 * KIB, content_type="multipart/form-data; boundary=b", coding=None)
+    @example(shape="escaped string", size=250 * KIB, content_type="application/json", coding=None)
     def check(shape, size, content_type, coding):
         body = CODINGS.get(coding, bytes)(SHAPES[shape](size))
         headers = {**signed.headers, "Content-Type": content_type, "Content-Encoding": coding}
-        with at_most(calls=20_000 + min(len(body), 256 * KIB), memory=MIB + inflated + 12 * len(body)):
+        with at_most(calls=20_000 + min(len(body), 256 * KIB), memory=MIB + inflated + copies * len(body)):
             assert refusal(provider, body, headers, signed.url).status in (401, 413)
 
     check()
